@@ -58,16 +58,22 @@ pub fn is_unreadable(error: &anyhow::Error) -> bool {
 
 pub async fn expire(db: &PgPool) -> Result<()> {
     for backup in backups::list(db, EXPIRED).await? {
-        if let Some(location) = &backup.location {
-            let (store, path) = connect(location)?;
-            match store.delete(&path).await {
-                Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(error).with_context(|| format!("cannot delete {location}")),
-            }
+        match remove_copy(&backup).await {
+            Ok(()) => backups::delete(db, backup.id).await?,
+            // A bucket for backups often allows no deleting, which must not keep all the others.
+            Err(error) => tracing::warn!("an expired state backup stays: {error:#}"),
         }
-        backups::delete(db, backup.id).await?;
     }
     Ok(())
+}
+
+async fn remove_copy(backup: &Backup) -> Result<()> {
+    let Some(location) = &backup.location else { return Ok(()) };
+    let (store, path) = connect(location)?;
+    match store.delete(&path).await {
+        Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+        Err(error) => Err(error).with_context(|| format!("cannot delete {location}")),
+    }
 }
 
 /// The compressed state, and where it was unless that is the database.

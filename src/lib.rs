@@ -2,41 +2,24 @@
 //! `docs/architecture.md` follows one pull request through these modules.
 
 pub mod backups;
-
 pub mod cli;
-
 pub mod code;
-
 pub mod git;
-
 pub mod github;
-
 pub mod ids;
-
 pub mod layers;
-
 pub mod oidc;
-
 pub mod owners;
-
 pub mod policy;
-
+mod programs;
 pub mod reconcile;
-
 pub mod report;
-
 pub mod run;
-
 pub mod runner;
-
 pub mod secrets;
-
 pub mod server;
-
 pub mod settings;
-
+mod slots;
 pub mod store;
-
 pub mod web;
-
 pub mod worker;

@@ -189,6 +189,8 @@ pub enum Cause {
     /// A blocking check found something, or could not run.
     Check,
     Timeout,
+    /// A signal ended the apply before it could save its state or release its lock.
+    Killed,
     /// The backend refused the new state, which is now the layer's newest backup.
     StateNotStored,
 }

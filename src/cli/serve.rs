@@ -36,7 +36,7 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
         .await
         .with_context(|| format!("cannot listen on TERRACE_LISTEN, {}", settings.listen))?;
     let listening = listener.local_addr()?;
-    let database = Database::open_with_lease(&settings.storage, settings.lease).await?;
+    let mut database = Database::open_with_lease(&settings.storage, settings.lease).await?;
     let server = Arc::new(Server::new(settings, platform, &database, listening, shutdown).await?);
     // A server that answers is taken as leave to drop the old key. A worker carries on with what takes longer.
     if let Ok(Err(error)) = tokio::time::timeout(REKEY, worker::rekey(&server)).await {
@@ -53,12 +53,18 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
         say_what_is_missing(&server).await?;
     }
 
-    let worked = match role {
-        Role::All | Role::Worker => worker::run(server.clone()).await,
-        Role::Web => {
-            server.shutdown.cancelled().await;
-            Ok(())
+    let work = async {
+        match role {
+            Role::All | Role::Worker => worker::run(server.clone()).await,
+            Role::Web => {
+                server.shutdown.cancelled().await;
+                Ok(())
+            }
         }
+    };
+    let worked = tokio::select! {
+        worked = work => worked,
+        never = database.keep_running() => match never {},
     };
     finished.cancel();
     if tokio::time::timeout(DRAIN, http).await.is_err() {

@@ -5,10 +5,15 @@ use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
+    sync::LazyLock,
     time::Duration,
 };
 
 use super::{Error, Result};
+use crate::programs::on_path;
+
+/// Given a bare name and an environment of its own, a command would be started by copying this whole process.
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| on_path("git").into_iter().next().unwrap_or_else(|| "git".into()));
 
 /// Enough for the first fetch of a very large repository.
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
@@ -55,7 +60,7 @@ impl Git {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new("git");
+        let mut command = Command::new(&*PROGRAM);
         match &self.setting {
             Setting::Server => {
                 // Git does not read the variable that most programs take a private CA from.

@@ -43,6 +43,21 @@ impl Repository {
         let (entries, dest) = (entries.collect(), dest.to_owned());
         Ok(self.with_blobs(move |blobs| write_all(&entries, &dest, blobs)).await??)
     }
+
+    /// What `.gitmodules` gives as the address of the submodule at `path`.
+    pub async fn submodule_url(&self, treeish: &Oid, path: &str) -> Result<Option<String>> {
+        let Some(bytes) = self.read(treeish, ".gitmodules").await? else { return Ok(None) };
+        // From a blob, git would not skip a byte-order mark.
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, bytes)?;
+        let name = file.path().to_string_lossy();
+        let listing = self.0.run(&["config", "--no-includes", "--file", &name, "--null", "--list"]).await?;
+        let listing = String::from_utf8_lossy(&listing);
+        let values: BTreeMap<_, _> = listing.split('\0').filter_map(|entry| entry.split_once('\n')).collect();
+        let mut at_path = values.iter().filter(|(_, value)| value.trim_end_matches('/') == path);
+        let section = at_path.find_map(|(key, _)| key.strip_suffix(".path"));
+        Ok(section.and_then(|section| values.get(&*format!("{section}.url"))).map(|url| (*url).to_owned()))
+    }
 }
 
 fn write_all(entries: &BTreeMap<String, Entry>, dest: &Path, blobs: &mut Blobs) -> io::Result<Exported> {

@@ -10,17 +10,16 @@ use super::{
     Credentials, Error, Runner, Session, Workspace,
     bundle::{self, Manifest},
     diagnosis,
-    init::{LOCK_LIMIT, StateIs},
+    files::read_within,
+    init::{LOCK_LIMIT, StateIs, mark_repository_root},
     output::DATA_LIMIT,
+    plan::SEALED,
     providers::{self, Need, lock},
-    workspace::read_within,
 };
 use crate::run::{Cause, Outcome};
 
 /// Long enough for someone's plan or small apply, and short enough to tell of a lock that a dead run left.
 const LOCK_WAIT: &str = "-lock-timeout=10m";
-const KILLED: &str = "The engine ignored the interrupt and was killed. Its state may lack resources, and may still be \
-                      locked: an owner frees it with `terrace force-unlock <layer> <lock id>`.";
 const BACKUP_TIME: Duration = Duration::from_secs(5 * 60);
 
 /// A saved plan, unpacked at the path where it was made.
@@ -61,7 +60,15 @@ impl Backup<'_> {
         // What there is of it must not become the error's text.
         let state = std::mem::take(&mut output.stdout);
         session.expect_success(output, Cause::Engine)?;
-        Ok(Some(state).filter(|state| !state.trim_ascii().is_empty()))
+        if state.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        // The engine exits with 0 even if a full disk cut its output short.
+        if serde_json::from_slice::<serde::de::IgnoredAny>(&state).is_err() {
+            session.log("[Terrace took no backup: the state was cut short, as by a full disk]");
+            return Err(Error::failed(Cause::Engine, "`state pull` printed no whole state"));
+        }
+        Ok(Some(state))
     }
 }
 
@@ -70,7 +77,7 @@ impl Runner {
         let manifest = bundle::manifest(&bundle).context("The saved plan cannot be read")?;
         let workspace = self.same_workspace(&manifest.folder).await.context("The run's folder cannot be made")?;
         let plan = workspace.visit(move |run| bundle::unpack(&bundle, run)).await;
-        let plan = plan.and_then(|plan| workspace.give("plan", &plan)).context("The saved plan cannot be unpacked")?;
+        let plan = plan.and_then(|plan| workspace.give(SEALED, &plan)).context("The saved plan cannot be unpacked")?;
         Ok(Restored { workspace, manifest, plan })
     }
 
@@ -86,9 +93,12 @@ impl Runner {
                 stop.run_until_cancelled(self.versions.exactly(&manifest.programs)).await.ok_or(Error::Stopped)??;
             let mut session =
                 self.session(workspace, &manifest.dir, &manifest.settings, toolchain, credentials, stop)?;
+            if session.toolchain.terragrunt.is_some() {
+                mark_repository_root(workspace).await?;
+            }
             self.install_providers(&session).await?;
             if manifest.state == StateIs::ToBeCreated {
-                create_workspace(&mut session).await?;
+                create_state(&mut session).await?;
                 return Ok(Applied { outcome: Outcome::Stale, backup: None });
             }
             // OpenTofu would apply the plan to whichever workspace the run's folder selects.
@@ -150,8 +160,9 @@ impl Runner {
 }
 
 async fn apply<'a>(session: Session<'a>, saved: &Restored) -> Result<Applied<'a>, Error> {
-    let variables = if saved.manifest.needs_variables { session.var_files() } else { Vec::new() };
+    let variables = if saved.manifest.needs_variables { session.late_var_files() } else { Vec::new() };
     let command = session.engine(&["apply", "-no-color", "-input=false", LOCK_WAIT]).args(variables).arg(&saved.plan);
+    session.workspace.running.begins_to_grow();
     let (output, halt) = command.run_until_halted().await?;
 
     let outcome = if output.status.success() {
@@ -163,7 +174,7 @@ async fn apply<'a>(session: Session<'a>, saved: &Restored) -> Result<Applied<'a>
         return Ok(Applied { outcome, backup: Some(Backup::Errored(state)) });
     } else {
         match halt {
-            Some(_) if output.status.code().is_none() => session.failure(Cause::Timeout, KILLED).into(),
+            _ if output.status.code().is_none() => session.failure(Cause::Killed, &output.complaint()).into(),
             Some(Error::Stopped) => Outcome::Cancelled,
             Some(Error::Failed(late)) => {
                 session.failure(late.cause, &format!("{}\n\n{}", late.message, output.complaint())).into()
@@ -195,12 +206,13 @@ async fn errored_state(session: &Session<'_>) -> Option<Vec<u8>> {
 
 /// The plan was made without the backend, so it cannot be applied to it. The plan that follows does the same thing,
 /// and so keeps the approvals.
-async fn create_workspace(session: &mut Session<'_>) -> Result<(), Error> {
-    let name = session.settings.workspace.as_deref().unwrap_or_default();
+async fn create_state(session: &mut Session<'_>) -> Result<(), Error> {
     session.set("TF_WORKSPACE", "default");
     let init = session.engine(&["init", "-no-color", "-input=false", "-reconfigure"]).args(session.backend_config());
     session.expect_success(init.args(session.early_var_files()).run_past_hiccups().await?, Cause::Setup)?;
 
+    // `init` has created the default workspace's state.
+    let Some(name) = session.named_workspace() else { return Ok(()) };
     session.env.remove(OsStr::new("TF_WORKSPACE"));
     let create = session.engine(&["workspace", "new", "-no-color", LOCK_WAIT]).args(session.early_var_files());
     let output = create.args(["--", name]).run().await?;

@@ -1,7 +1,7 @@
 //! The saved plan: a tar, compressed with zstd, of a manifest, the plan file, and then the run's folder.
 
 use std::{
-    io::{self, Read},
+    io::{self, Read, Write},
     os::unix::fs::MetadataExt as _,
     path::{Path, PathBuf},
 };
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tar::{Archive, Builder, EntryType, Header};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{init::StateIs, versions::Selection, workspace::open_plain};
+use super::{files::open_plain, init::StateIs, versions::Selection};
 use crate::layers::RunSettings;
 
 pub const FORMAT: u32 = 1;
@@ -37,10 +37,7 @@ struct Versioned {
 
 /// Follows no link, and leaves out sockets, pipes and devices.
 pub fn pack(run: &Path, manifest: &Manifest, plan: &[u8]) -> io::Result<Vec<u8>> {
-    let too_large = |limit: String| {
-        io::Error::other(format!("the plan, with its code, modules and the files made while planning, is over {limit}"))
-    };
-    let mut tar = Builder::new(zstd::Encoder::new(Vec::new(), 3)?);
+    let mut tar = Builder::new(zstd::Encoder::new(Capped(Vec::new()), 3)?);
     for (name, content) in [("manifest.json", &serde_json::to_vec(manifest)?[..]), ("plan", plan)] {
         tar.append_data(&mut header(EntryType::Regular, 0o600, content.len() as u64), name, content)?;
     }
@@ -70,11 +67,28 @@ pub fn pack(run: &Path, manifest: &Manifest, plan: &[u8]) -> io::Result<Vec<u8>>
             let mut content = file.chain(io::repeat(0)).take(found.len());
             tar.append_data(&mut header, name, &mut content)?;
         }
-        if tar.get_ref().get_ref().len() > PACKED_LIMIT {
+    }
+    Ok(tar.into_inner()?.finish()?.0)
+}
+
+fn too_large(limit: String) -> io::Error {
+    io::Error::other(format!("the plan, with its code, modules and the files made while planning, is over {limit}"))
+}
+
+/// Fails as soon as the limit is passed, so that one huge file cannot fill the server's memory first.
+struct Capped(Vec<u8>);
+
+impl Write for Capped {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > PACKED_LIMIT {
             return Err(too_large(format!("{} MiB when compressed", PACKED_LIMIT >> 20)));
         }
+        self.0.write(bytes)
     }
-    tar.into_inner()?.finish()
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn manifest(bundle: &[u8]) -> anyhow::Result<Manifest> {

@@ -29,6 +29,8 @@ static SYMPTOM: LazyLock<Regex> = LazyLock::new(|| {
 });
 static NO_OUTPUT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"but detected no outputs|Unsupported attribute.{0,400}\bdependency\.[\w-]+\.outputs"));
+static LOCK_REFUSED: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(\.tflock" failed|failed to lock azure state).*\b403\b"#));
 static STALE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^Error: Saved plan (is stale|does not match the given state)$"));
 static AT_WORK: LazyLock<Regex> =
@@ -38,7 +40,7 @@ pub const PLANS_REMOTELY: &str = "This layer's backend runs plans remotely, and 
     Switch the workspace's execution mode to Local, in its settings at the backend. The state can stay there.";
 
 impl Command<'_> {
-    /// Only for `init` and `plan`, which are safe to repeat.
+    /// Only for commands that change no state, and so are safe to repeat.
     pub(super) async fn run_past_hiccups(&self) -> Result<Output, Error> {
         self.repeat_past_hiccups(self.run().await?).await
     }
@@ -104,6 +106,12 @@ pub fn lacks_workspace(output: &Output) -> bool {
     unwrapped(&output.errors()).contains("Currently selected workspace")
 }
 
+/// The gcs and azurerm backends create a missing state as they read it, which read-only credentials cannot. They take a
+/// lock in `init` for nothing else.
+pub fn may_not_create_state(output: &Output) -> bool {
+    !output.status.success() && LOCK_REFUSED.is_match(&unwrapped(&output.errors()))
+}
+
 fn shorten(text: &str) -> String {
     if text.len() <= MESSAGE_LIMIT {
         return text.to_owned();
@@ -126,6 +134,15 @@ mod tests {
         assert!(!is_hiccup("Error: Error loading state: HTTP remote state endpoint requires auth"));
         assert!(!is_hiccup("Error: Failed to query available provider packages\n\nno available releases match"));
         assert!(!is_hiccup("Error: reading queue: dial tcp 10.0.0.1:443: connection refused"));
+    }
+
+    #[test]
+    fn only_a_lock_that_is_forbidden_tells_of_a_missing_state() {
+        let refused = |errors| LOCK_REFUSED.is_match(&unwrapped(errors));
+        assert!(refused("Error loading state: writing\n\"gs://b/p/default.tflock\" failed: googleapi: Error 403: no"));
+        assert!(refused("Error loading state: failed to lock azure state: unexpected status 403 (403 Not authorized)"));
+        assert!(!refused("Error loading state: writing \"gs://b/p/default.tflock\" failed: googleapi: Error 412"));
+        assert!(!refused("Failed to get existing workspaces: querying Cloud Storage failed: googleapi: Error 403"));
     }
 
     #[test]

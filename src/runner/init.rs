@@ -5,10 +5,10 @@ use std::{fs, io};
 use anyhow::Context as _;
 
 use super::{
-    Error, Output, Runner, Session, Setup, Workspace, diagnosis,
+    Command, Error, Output, Runner, Session, Setup, Workspace, diagnosis,
+    files::{resolve_within, write_within},
     modules::{Mirrors, Private},
     providers::{Cache, Need, lock},
-    workspace::write_within,
 };
 use crate::run::Cause;
 
@@ -17,7 +17,7 @@ pub(super) const LOCK_LIMIT: u64 = 8 << 20;
 const OVERRIDE: &str = "zz_terrace_override.tf";
 const LOCAL_BACKEND: &str = "terraform {\n  backend \"local\" {}\n}\n";
 
-/// Whether the backend has the layer's workspace.
+/// Whether the backend has the layer's state.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StateIs {
@@ -39,6 +39,9 @@ impl Runner {
         let toolchain = stop.run_until_cancelled(toolchain).await.ok_or(Error::Stopped)??;
         let session =
             self.session(workspace, &layer.dir, &layer.settings, toolchain, credentials.clone(), stop.clone())?;
+        if session.toolchain.terragrunt.is_some() {
+            mark_repository_root(workspace).await?;
+        }
         for hook in &layer.settings.before_init {
             session.hook("before_init", hook).await?;
         }
@@ -49,7 +52,7 @@ impl Runner {
     pub async fn force_unlock(&self, workspace: &Workspace, setup: Setup<'_>, lock_id: &str) -> Result<(), Error> {
         let mut session = self.begin(workspace, &setup).await?;
         if Init::new(self, &mut session, setup.modules.as_ref()).run().await? == StateIs::ToBeCreated {
-            return Err(Error::failed(Cause::Setup, "The layer's workspace does not exist, so it has no lock."));
+            return Err(Error::failed(Cause::Setup, "The layer's state does not exist, so it has no lock."));
         }
         let unlock = session.engine(&["force-unlock", "-no-color", "-force"]).args(session.early_var_files());
         session.expect_success(unlock.args(["--", lock_id]).run().await?, Cause::Engine).map(drop)
@@ -82,10 +85,20 @@ impl Session<'_> {
         let (dir, content) = (self.dir.clone(), content.map(String::from));
         let put = self.workspace.visit(move |run| match content {
             Some(content) => write_within(run, &dir, name, content.as_bytes()),
-            None => super::workspace::resolve_within(run, &dir).map(|dir| drop(fs::remove_file(dir.join(name)))),
+            None => resolve_within(run, &dir).map(|dir| drop(fs::remove_file(dir.join(name)))),
         });
         Ok(put.await.with_context(|| format!("writing {name}"))?)
     }
+}
+
+/// Terragrunt's `get_repo_root()` asks git, which takes an empty repository for an answer.
+pub(super) async fn mark_repository_root(workspace: &Workspace) -> Result<(), Error> {
+    let git = workspace.code().join(".git");
+    let mark = workspace.visit(move |run| {
+        ["objects", "refs"].into_iter().try_for_each(|folder| fs::create_dir_all(git.join(folder)))?;
+        write_within(run, &git, "HEAD", b"ref: refs/heads/main\n")
+    });
+    Ok(mark.await.context("marking the repository's root")?)
 }
 
 pub(super) struct Init<'i, 'a, 'p> {
@@ -103,8 +116,11 @@ impl<'i, 'a, 'p> Init<'i, 'a, 'p> {
     async fn run(&mut self) -> Result<StateIs, Error> {
         self.fetch_new_modules().await?;
         let backend = self.session.backend_config();
-        let Some(name) = self.session.settings.workspace.as_deref().filter(|name| *name != "default") else {
+        let Some(name) = self.session.named_workspace() else {
             let output = self.with_providers(&backend).await?;
+            if diagnosis::may_not_create_state(&output) {
+                return Ok(StateIs::ToBeCreated);
+            }
             // A unit may allow mock outputs for `plan` alone, which then initialises it or fails as a plan.
             if backend.is_empty() && diagnosis::lacks_dependency(&output) {
                 return Ok(StateIs::There);
@@ -117,14 +133,14 @@ impl<'i, 'a, 'p> Init<'i, 'a, 'p> {
         let data_dir = self.session.dir.join(".terraform");
         let (dir, selected) = (self.session.dir.clone(), name.to_owned());
         let select = self.session.workspace.visit(move |run| -> io::Result<()> {
-            let data_dir = super::workspace::resolve_within(run, &dir)?.join(".terraform");
+            let data_dir = resolve_within(run, &dir)?.join(".terraform");
             fs::create_dir_all(&data_dir)?;
             write_within(run, &data_dir, "environment", selected.as_bytes())
         });
         select.await.context("selecting the workspace")?;
         self.session.env.retain(|name, _| name != "TF_WORKSPACE");
         let output = self.with_providers(&backend).await?;
-        let missing = diagnosis::lacks_workspace(&output) || {
+        let missing = diagnosis::lacks_workspace(&output) || diagnosis::may_not_create_state(&output) || {
             self.expect_success(output)?;
             let selected = self.session.workspace.read(&data_dir.join("environment"), 4096).await;
             selected.context("reading the selected workspace")?.trim_ascii() != name.as_bytes()
@@ -133,12 +149,12 @@ impl<'i, 'a, 'p> Init<'i, 'a, 'p> {
         Ok(if missing { StateIs::ToBeCreated } else { StateIs::There })
     }
 
-    /// If the workspace is missing, swaps the backend for an empty local one, so that the plan creates nothing.
+    /// If the state is missing, swaps the backend for an empty local one, so that the plan creates nothing.
     pub async fn for_plan(mut self) -> Result<StateIs, Error> {
         if self.run().await? == StateIs::There {
             return Ok(StateIs::There);
         }
-        self.session.log("[The workspace does not exist yet, so Terrace plans against an empty state]");
+        self.session.log("[The state does not exist yet, so Terrace plans against an empty one]");
         self.session.put(OVERRIDE, Some(LOCAL_BACKEND)).await?;
         let output = self.with_providers(&["-reconfigure".to_owned()]).await?;
         self.expect_success(output).map(|()| StateIs::ToBeCreated)
@@ -199,16 +215,15 @@ impl<'i, 'a, 'p> Init<'i, 'a, 'p> {
     async fn with_modules(&mut self, flags: &[String]) -> Result<Output, Error> {
         let args = [flags, &self.session.early_var_files()].concat();
         loop {
-            let output = self.session.engine(&["init", "-no-color", "-input=false"]).args(&args).run().await?;
+            let output = self.init(&args).run().await?;
             if output.status.success() || !self.fetch_new_modules().await? {
-                return self
-                    .session
-                    .engine(&["init", "-no-color", "-input=false"])
-                    .args(&args)
-                    .repeat_past_hiccups(output)
-                    .await;
+                return self.init(&args).repeat_past_hiccups(output).await;
             }
         }
+    }
+
+    fn init(&self, args: &[String]) -> Command<'_> {
+        self.session.engine(&["init", "-no-color", "-input=false"]).args(args)
     }
 
     async fn fetch_new_modules(&mut self) -> Result<bool, Error> {

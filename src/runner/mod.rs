@@ -6,16 +6,18 @@ mod bundle;
 pub mod checks;
 mod cli_config;
 mod command;
+mod daemons;
 mod diagnosis;
 mod environment;
+mod files;
 mod init;
 mod mask;
-mod memory;
 pub mod modules;
 mod output;
 mod plan;
 pub mod planfile;
 mod providers;
+mod room;
 pub mod sandbox;
 mod session;
 pub mod versions;
@@ -31,6 +33,7 @@ pub use self::{
     apply::{Applied, Backup, Restored},
     command::{Command, Output},
     plan::{PlanRequest, Planned},
+    room::Shortage,
     session::Session,
     workspace::Workspace,
 };
@@ -119,7 +122,7 @@ pub struct Runner {
     cli_config: CliConfig,
     /// None if the mirrors hold every provider unpacked already.
     providers: Option<providers::Cache>,
-    load: memory::Load,
+    load: room::Load,
     formatted: checks::Formatted,
     passed: checks::Passed,
     pub versions: Versions,
@@ -151,7 +154,7 @@ impl Runner {
             sandbox,
             cli_config,
             providers,
-            load: memory::Load::default(),
+            load: room::Load::default(),
             formatted: checks::Formatted::default(),
             passed: checks::Passed::default(),
             versions,
@@ -169,9 +172,13 @@ impl Runner {
         self.workspace(RunId(Uuid::new_v4()), 0)
     }
 
-    /// Whether the machine, or the container, has the memory for one more run. An idle runner always has.
-    pub fn has_room(&self) -> bool {
-        self.load.has_room(memory::available())
+    /// What the machine, or the container, lacks for one more run. An idle runner never lacks memory.
+    pub fn shortage(&self) -> Option<Shortage> {
+        if !room::has_disk(workspace::PARENT.as_ref()) {
+            Some(Shortage::Disk)
+        } else {
+            (!self.load.has_room(room::free_memory())).then_some(Shortage::Memory)
+        }
     }
 
     /// Removes the folders that dead processes left, and providers that are no longer used. Blocks.

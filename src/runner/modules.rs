@@ -12,7 +12,7 @@ use regex::Regex;
 use url::{Position, Url};
 use walkdir::WalkDir;
 
-use super::{Error, Session, sandbox::Grant, workspace::read_within};
+use super::{Error, Session, files::read_within, sandbox::Grant};
 
 const FILE_LIMIT: u64 = 8 << 20;
 

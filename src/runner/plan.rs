@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The name under which the run may read the plan that Terrace keeps.
-const SEALED: &str = "plan";
+pub(super) const SEALED: &str = "plan";
 
 pub struct PlanRequest<'a> {
     pub setup: Setup<'a>,
@@ -89,6 +89,7 @@ impl Runner {
 async fn make(session: &Session<'_>, options: &PlanOptions, with_json: bool) -> Result<Sealed, Error> {
     let out = session.workspace.home().join("terrace.tfplan");
     let command = session.engine(&["plan", "-no-color", "-input=false", "-lock=false"]).args(flags(options, &out));
+    session.workspace.running.begins_to_grow();
     let output = command.args(session.var_files()).run_past_hiccups().await?;
     if diagnosis::plans_remotely(&output) {
         return Err(Error::failed(Cause::Setup, diagnosis::PLANS_REMOTELY));

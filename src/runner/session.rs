@@ -17,7 +17,7 @@ use super::{
     Command, Credentials, Error, Runner, Workspace,
     environment::RESERVED,
     mask::Masks,
-    sandbox::{Grant, Sandbox},
+    sandbox::{self, Grant, Sandbox},
     versions::{Release, Toolchain},
 };
 use crate::{
@@ -88,7 +88,7 @@ impl Runner {
     }
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
     pub fn command(&self, program: impl AsRef<Path>) -> Command<'_> {
         Command::new(self, program.as_ref())
     }
@@ -111,8 +111,23 @@ impl Session<'_> {
     /// The same for commands other than `plan`, where OpenTofu alone needs variables: for backends, module sources
     /// and encryption.
     pub fn early_var_files(&self) -> Vec<String> {
+        if self.is_at_least(Engine::Tofu, 8) { self.var_files() } else { Vec::new() }
+    }
+
+    /// The same for the apply of a saved plan, where older engines refuse any variable.
+    pub(super) fn late_var_files(&self) -> Vec<String> {
+        let accepted = self.is_at_least(Engine::Tofu, 9) || self.is_at_least(Engine::Terraform, 10);
+        if accepted { self.var_files() } else { Vec::new() }
+    }
+
+    fn is_at_least(&self, wanted: Engine, minor: u64) -> bool {
         let Release { engine, version } = &self.toolchain.engine.release;
-        if *engine == Engine::Tofu && *version >= Version::new(1, 8, 0) { self.var_files() } else { Vec::new() }
+        *engine == wanted && *version >= Version::new(1, minor, 0)
+    }
+
+    /// None for the default workspace.
+    pub(super) fn named_workspace(&self) -> Option<&'a str> {
+        self.settings.workspace.as_deref().filter(|name| *name != "default")
     }
 
     /// Terragrunt starts the engine in a folder of its own.
@@ -179,6 +194,11 @@ impl Session<'_> {
         self.env.entry("CHECKPOINT_DISABLE".into()).or_insert_with(|| "1".into());
         // Engines and providers are Go programs, which by default collect garbage all through their short lives.
         self.env.entry("GOGC".into()).or_insert_with(|| "300".into());
+        // Engines make new TLS keys whenever they start a provider, which is a third of a small plan's time. The keys
+        // keep other processes off the provider's socket, which lies in TMPDIR, where this sandbox does the same.
+        if self.sandbox.is_some() && sandbox::confines_sockets() {
+            self.env.entry("TF_DISABLE_PLUGIN_TLS".into()).or_insert_with(|| "1".into());
+        }
         for elsewhere in ["TF_DATA_DIR", "TG_DOWNLOAD_DIR", "TF_PLUGIN_CACHE_DIR"] {
             self.env.remove(OsStr::new(elsewhere));
         }

@@ -10,21 +10,22 @@
 
 use std::{
     fs::{self, DirBuilder, File},
-    io::{self, Read as _},
-    os::unix::fs::{DirBuilderExt as _, MetadataExt as _, OpenOptionsExt as _, PermissionsExt as _},
+    io,
+    os::unix::fs::{DirBuilderExt as _, MetadataExt as _},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use nix::{
-    libc,
-    sys::signal::{Signal, kill},
-    unistd::{Pid, geteuid},
-};
-use walkdir::WalkDir;
+use nix::unistd::geteuid;
 
-use super::{memory::Running, output::Log, sandbox};
+use super::{
+    daemons,
+    files::{read_within, remove},
+    output::Log,
+    room::Running,
+    sandbox,
+};
 
 /// Not `TMPDIR`: a plan and its apply need one path on all workers, and providers need a short one for their sockets.
 pub(super) const PARENT: &str = "/tmp";
@@ -37,7 +38,7 @@ pub struct Workspace {
     pub(super) output: Log,
     /// Holds the lock that tells [`reap`] that the folder is in use.
     folder: File,
-    _running: Arc<Running>,
+    pub(super) running: Arc<Running>,
 }
 
 impl Workspace {
@@ -51,7 +52,7 @@ impl Workspace {
             fs::create_dir_all(root.join(part))?;
         }
         let output = Log::create(&root.join("log"))?;
-        Ok(Self { name: name.to_owned(), root, output, folder, _running: running })
+        Ok(Self { name: name.to_owned(), root, output, folder, running })
     }
 
     /// For a plan whose worker died after saving it.
@@ -114,7 +115,7 @@ impl Workspace {
     /// Ends the processes that outlived their commands, such as daemons.
     pub(super) async fn end_processes(&self) {
         let tmp = self.tmp();
-        let _ = tokio::task::spawn_blocking(move || end_processes(&tmp)).await;
+        let _ = tokio::task::spawn_blocking(move || daemons::end(&tmp)).await;
     }
 
     pub(super) fn name(&self) -> &str {
@@ -140,7 +141,7 @@ impl Workspace {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        end_processes(&self.tmp());
+        daemons::end(&self.tmp());
         remove(&self.root);
         let _ = self.folder.unlock();
     }
@@ -158,44 +159,6 @@ async fn visit<T: Send + 'static>(
 
 pub(super) fn is_run_folder(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
-}
-
-/// Resolves links, and refuses those that leave the run's folder. This is what holds where the kernel cannot confine.
-pub(super) fn resolve_within(run: &Path, path: &Path) -> io::Result<PathBuf> {
-    let resolved = path.canonicalize()?;
-    if resolved.starts_with(run.canonicalize()?) {
-        Ok(resolved)
-    } else {
-        Err(io::Error::other(format!("{} is a link that leaves the run's folder", path.display())))
-    }
-}
-
-/// Opens no link, device or pipe.
-pub(super) fn open_plain(path: &Path) -> io::Result<File> {
-    let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
-    if file.metadata()?.is_file() {
-        Ok(file)
-    } else {
-        Err(io::Error::other(format!("{} is not a plain file", path.display())))
-    }
-}
-
-pub(super) fn read_within(run: &Path, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let file = open_plain(&resolve_within(run, path)?)?;
-    let size = file.metadata()?.len();
-    if size > limit {
-        return Err(io::Error::other(format!("{} is larger than {} MiB", path.display(), limit >> 20)));
-    }
-    let mut content = Vec::with_capacity(size as usize);
-    file.take(size).read_to_end(&mut content)?;
-    Ok(content)
-}
-
-/// Replaces whatever has that name, without writing through it.
-pub(super) fn write_within(run: &Path, folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
-    let path = resolve_within(run, folder)?.join(name);
-    let _ = fs::remove_file(&path);
-    io::Write::write_all(&mut File::create_new(path)?, content)
 }
 
 /// Removes this user's run folders that no process uses any more.
@@ -221,50 +184,9 @@ fn remove_if_unused(root: &Path) {
     // An engine that outlived its worker may still be saving state.
     if let Ok(folder) = File::open(root)
         && folder.try_lock().is_ok()
-        && processes(&root.join("run/tmp")).is_empty()
+        && daemons::find(&root.join("run/tmp")).is_empty()
     {
         tracing::debug!(run.folder = %root.display(), "Removing the folder of a run whose worker died");
         remove(root);
-    }
-}
-
-pub(super) fn remove(root: &Path) {
-    if fs::remove_dir_all(root).is_ok() {
-        return;
-    }
-    // Some tools leave folders that are not writable.
-    for entry in WalkDir::new(root).into_iter().flatten().filter(|entry| entry.file_type().is_dir()) {
-        if let Ok(folder) =
-            File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_DIRECTORY).open(entry.path())
-        {
-            let _ = folder.set_permissions(fs::Permissions::from_mode(0o700));
-        }
-    }
-    if let Some(error) = fs::remove_dir_all(root).err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
-        tracing::warn!(run.folder = %root.display(), %error, "A run's folder could not be removed");
-    }
-}
-
-/// A daemon leaves its process group, but keeps the `TMPDIR` that only this run was given.
-fn processes(tmp: &Path) -> Vec<Pid> {
-    let mark = [b"TMPDIR=", tmp.as_os_str().as_encoded_bytes()].concat();
-    let marked = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let environment = fs::read(entry.path().join("environ")).ok()?;
-        environment.split(|byte| *byte == 0).any(|variable| variable == mark).then(|| Pid::from_raw(pid))
-    };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(marked).collect()
-}
-
-fn end_processes(tmp: &Path) {
-    // One may start another between the look and the kill.
-    for _ in 0..20 {
-        let left = processes(tmp);
-        if left.is_empty() {
-            return;
-        }
-        for pid in left {
-            let _ = kill(pid, Signal::SIGKILL);
-        }
     }
 }

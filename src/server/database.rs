@@ -1,6 +1,6 @@
 //! Opening the database and the key to what it holds, for the server and for commands alike.
 
-use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, time::Duration};
+use std::{convert::Infallible, fs::DirBuilder, os::unix::fs::DirBuilderExt, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use backon::{ConstantBuilder, Retryable};
@@ -17,6 +17,7 @@ use crate::{
 const KEY_FILE: &str = "encryption.key";
 /// A command has no lease, and is given this long within a transaction.
 const COMMAND_LEASE: Duration = Duration::from_secs(60);
+const WATCH_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Database {
     pub pool: PgPool,
@@ -24,7 +25,7 @@ pub struct Database {
     /// Keys the hashes of plans. Being stored, it outlasts a rotation of the keyring.
     pub fingerprint_key: Vec<u8>,
     /// Stops when the last process that uses it lets go.
-    _private: Option<PrivatePostgres>,
+    private: Option<PrivatePostgres>,
 }
 
 impl Database {
@@ -76,7 +77,22 @@ impl Database {
         };
         let make = || Ok(secrets::random().to_vec());
         let fingerprint_key = store::secrets::get_or_create(&pool, &keyring, "fingerprint key", make).await?;
-        Ok(Self { pool, keyring, fingerprint_key, _private: private })
+        Ok(Self { pool, keyring, fingerprint_key, private })
+    }
+
+    /// Starts the private PostgreSQL again whenever it has died, since nothing else would. Never returns.
+    pub async fn keep_running(&mut self) -> Infallible {
+        let Some(private) = &mut self.private else { return std::future::pending().await };
+        loop {
+            tokio::time::sleep(WATCH_EVERY).await;
+            if !private.is_running() {
+                tracing::warn!("the private PostgreSQL has died, and is started again");
+                match private.restart().await {
+                    Ok(()) => self.pool.set_connect_options(private.options()),
+                    Err(error) => tracing::error!("the private PostgreSQL cannot be started: {error:#}"),
+                }
+            }
+        }
     }
 }
 

@@ -5,9 +5,8 @@ mod database;
 mod postgres;
 
 use std::{
-    collections::HashMap,
     net::SocketAddr,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -37,7 +36,6 @@ pub struct Server {
     /// Cancelled by SIGTERM and SIGINT.
     pub shutdown: CancellationToken,
     app: OnceLock<Arc<github::App>>,
-    repositories: Mutex<HashMap<RepoId, git::Repository>>,
 }
 
 impl Server {
@@ -57,7 +55,6 @@ impl Server {
             fingerprint_key: database.fingerprint_key.clone(),
             shutdown,
             app: OnceLock::new(),
-            repositories: Mutex::default(),
         };
         server.github_if_configured().await?;
         store::secrets::reseal(&server.db, &server.keyring).await?;
@@ -89,23 +86,32 @@ impl Server {
 
     /// This process's cache of a repository, which holds what has been fetched so far.
     pub fn git(&self, id: RepoId) -> git::Repository {
-        let path = self.settings.data_dir().join("git").join(id.to_string());
-        let mut repositories = self.repositories.lock().unwrap_or_else(PoisonError::into_inner);
-        repositories.entry(id).or_insert_with(|| git::Repository::open_bare(path)).clone()
+        git::Repository::open_bare(self.settings.data_dir().join("git").join(id.to_string()))
     }
 
     pub async fn fetch(&self, repo: &Repo, refspecs: &[impl AsRef<str>]) -> anyhow::Result<git::Repository> {
-        let (app, cache) = (self.github().await, self.git(repo.id));
-        let remote = |token| git::Remote { url: app.urls().git(&repo.full_name), token };
-        let token = app.git_token(repo).await?;
+        let cache = self.git(repo.id);
+        self.fetch_into(&cache, &repo.full_name, repo, refspecs).await.map(|()| cache)
+    }
+
+    /// Fetches the repository `full_name` with a token that reads `reader`.
+    pub async fn fetch_into(
+        &self,
+        cache: &git::Repository,
+        full_name: &str,
+        reader: &Repo,
+        refspecs: &[impl AsRef<str>],
+    ) -> anyhow::Result<()> {
+        let app = self.github().await;
+        let remote = |token| git::Remote { url: app.urls().git(full_name), token };
+        let token = app.git_token(reader).await?;
         match cache.fetch(&remote(token.clone()), refspecs).await {
             Err(git::Error::Refused(_)) => {
-                app.forget_git_token(repo, &token).await;
-                cache.fetch(&remote(app.git_token(repo).await?), refspecs).await?;
+                app.forget_git_token(reader, &token).await;
+                Ok(cache.fetch(&remote(app.git_token(reader).await?), refspecs).await?)
             }
-            fetched => fetched?,
+            fetched => Ok(fetched?),
         }
-        Ok(cache)
     }
 
     pub fn run_url(&self, id: RunId) -> String {

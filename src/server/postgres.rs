@@ -54,27 +54,19 @@ impl PrivatePostgres {
         let users = File::create(folder.join("users.lock"))?;
         users.lock_shared()?;
         let password = secrets::kept_in(&folder.join("password"))?;
-        let cluster = folder.join("cluster");
+        let postmaster = Postmaster::find_or_launch(folder, &password).await?;
+        Ok(Self { folder: folder.to_owned(), password, postmaster, users })
+    }
 
-        let (mut child, mut attempts, deadline) = (None::<Child>, 0, Instant::now() + START_TIMEOUT);
-        loop {
-            if let Some(postmaster) = Postmaster::of(&cluster)
-                && store::connect::probe(&options(postmaster.port, &password)).await.is_ok()
-            {
-                return Ok(Self { folder: folder.to_owned(), password, postmaster, users });
-            }
-            let running = child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)));
-            if Instant::now() > deadline || (!running && attempts == START_ATTEMPTS) {
-                let log = fs::read_to_string(folder.join("log")).unwrap_or_default();
-                bail!("{}", log.lines().rfind(|line| line.contains("FATAL")).unwrap_or("it does not answer"));
-            }
-            if !running {
-                tokio::time::sleep(Duration::from_millis(500) * attempts).await;
-                attempts += 1;
-                child = Some(Programs::find(&cluster)?.launch(folder, &cluster).await?);
-            }
-            tokio::time::sleep(POLL).await;
-        }
+    pub fn is_running(&self) -> bool {
+        Postmaster::of(&self.folder.join("cluster")) == Some(self.postmaster)
+    }
+
+    /// It then listens on another port.
+    pub async fn restart(&mut self) -> anyhow::Result<()> {
+        let _turn = take_turn(&self.folder)?;
+        self.postmaster = Postmaster::find_or_launch(&self.folder, &self.password).await?;
+        Ok(())
     }
 
     pub fn options(&self) -> PgConnectOptions {
@@ -85,7 +77,7 @@ impl PrivatePostgres {
         let _turn = take_turn(&self.folder)?;
         let cluster = self.folder.join("cluster");
         self.users.unlock()?;
-        if self.users.try_lock().is_err() || Postmaster::of(&cluster) != Some(self.postmaster) {
+        if self.users.try_lock().is_err() || !self.is_running() {
             return Ok(());
         }
         // PostgreSQL's fast shutdown, which does not wait for clients.
@@ -108,6 +100,31 @@ impl Drop for PrivatePostgres {
 }
 
 impl Postmaster {
+    async fn find_or_launch(folder: &Path, password: &str) -> anyhow::Result<Self> {
+        let cluster = folder.join("cluster");
+        let (mut child, mut attempts, deadline) = (None::<Child>, 0, Instant::now() + START_TIMEOUT);
+        loop {
+            if let Some(postmaster) = Self::of(&cluster)
+                && store::connect::probe(&options(postmaster.port, password)).await.is_ok()
+            {
+                // Until it is waited for, a dead child would pass for a live one.
+                child.into_iter().for_each(|mut child| drop(tokio::spawn(async move { child.wait().await })));
+                return Ok(postmaster);
+            }
+            let running = child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)));
+            if Instant::now() > deadline || (!running && attempts == START_ATTEMPTS) {
+                let log = fs::read_to_string(folder.join("log")).unwrap_or_default();
+                bail!("{}", log.lines().rfind(|line| line.contains("FATAL")).unwrap_or("it does not answer"));
+            }
+            if !running {
+                tokio::time::sleep(Duration::from_millis(500) * attempts).await;
+                attempts += 1;
+                child = Some(Programs::find(&cluster)?.launch(folder, &cluster).await?);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
     fn of(cluster: &Path) -> Option<Self> {
         let text = fs::read_to_string(cluster.join("postmaster.pid")).ok()?;
         let pid = Pid::from_raw(text.lines().next()?.parse().ok().filter(|pid| *pid > 1)?);

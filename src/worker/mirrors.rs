@@ -1,9 +1,8 @@
 //! Bare copies of the repositories that modules and submodules come from. Terrace fetches them, so runs need no token.
 
 use std::{
-    collections::HashMap,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -14,6 +13,7 @@ use crate::{
     git, github,
     ids::{Digest, Oid, Repo},
     server::Server,
+    slots::Slots,
 };
 
 const DEFAULT_TIP: &str = "refs/terrace/default/tip";
@@ -23,7 +23,7 @@ const LOOK_UP_EVERY: Duration = Duration::from_secs(60);
 pub struct Mirrors {
     server: Arc<Server>,
     folder: PathBuf,
-    known: Mutex<HashMap<PathBuf, Arc<tokio::sync::Mutex<Known>>>>,
+    known: Slots<PathBuf, tokio::sync::Mutex<Known>>,
 }
 
 #[derive(Default)]
@@ -42,7 +42,7 @@ pub struct Origin {
 
 impl Mirrors {
     pub fn new(server: &Arc<Server>) -> Self {
-        Self { folder: server.settings.data_dir().join("mirrors"), server: server.clone(), known: Mutex::default() }
+        Self { folder: server.settings.data_dir().join("mirrors"), server: server.clone(), known: Slots::default() }
     }
 
     pub fn folder(&self) -> &Path {
@@ -91,7 +91,7 @@ impl Mirrors {
         let path = self.folder.join(&Digest::of([full_name.to_ascii_lowercase()])[..32]);
         let git = git::Repository::open_bare(&path);
         code::mark_used(&git);
-        (git, self.known.lock().unwrap_or_else(PoisonError::into_inner).entry(path).or_default().clone())
+        (git, self.known.get(path))
     }
 
     async fn installed(&self, full_name: &str, known: &mut Known) -> Result<Option<Repo>> {
@@ -106,17 +106,7 @@ impl Mirrors {
     }
 
     async fn fetch(&self, Origin { full_name, reader, git }: &Origin, refspecs: &[&str]) -> Result<()> {
-        let app = self.server.github().await;
-        let remote = |token| git::Remote { url: app.urls().git(full_name), token };
-        let token = app.git_token(reader).await?;
-        match git.fetch(&remote(token.clone()), refspecs).await {
-            Err(git::Error::Refused(_)) => {
-                app.forget_git_token(reader, &token).await;
-                git.fetch(&remote(app.git_token(reader).await?), refspecs).await
-            }
-            fetched => fetched,
-        }
-        .context(Fetching)
+        self.server.fetch_into(git, full_name, reader, refspecs).await.context(Fetching)
     }
 }
 

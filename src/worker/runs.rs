@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     run::Job,
+    runner::Shortage,
     store::attempts::{self, Abandoned, Attempt, Claimed},
 };
 
@@ -36,11 +37,12 @@ pub struct Runs {
     active: HashMap<task::Id, Active>,
     /// After an error, the database may have granted runs that this worker never heard of.
     unsure: bool,
+    shortage: Option<Shortage>,
 }
 
 impl Runs {
     pub fn new(worker: Arc<Worker>) -> Self {
-        Self { worker, running: JoinSet::new(), active: HashMap::new(), unsure: false }
+        Self { worker, running: JoinSet::new(), active: HashMap::new(), unsure: false, shortage: None }
     }
 
     /// Returns once the server is shutting down and the last run has ended, with whether any outcome is left to report.
@@ -101,8 +103,12 @@ impl Runs {
     async fn fill(&mut self) -> sqlx::Result<Duration> {
         let worker = self.worker.clone();
         while self.has_slot() && !worker.server.shutdown.is_cancelled() {
-            // Nothing announces that memory has become free.
-            if !worker.runner.has_room() {
+            let before = std::mem::replace(&mut self.shortage, worker.runner.shortage());
+            if self.shortage == Some(Shortage::Disk) && before != self.shortage {
+                warn!("/tmp is nearly full, so this worker takes no runs until there is room");
+            }
+            // Nothing announces that room has become free.
+            if self.shortage.is_some() {
                 return Ok(RETRY);
             }
             match attempts::claim(&worker.server.db, worker.id).await? {

@@ -7,17 +7,13 @@ pub mod kit;
 mod changes;
 mod checks;
 mod git;
-
 mod github_client;
-
 mod kit_itself;
 mod layers_cli;
+mod notifications;
+mod publishing;
 mod runs;
 mod soak;
 mod versions;
 mod web;
 mod worker;
-
-mod notifications;
-
-mod publishing;

@@ -104,8 +104,12 @@ fn ending(ended: &Ended, context: &Context) -> String {
             format!("applied {}{}", words::counts(counts), warnings.collect::<String>())
         }
         Outcome::Failed(failure) => {
-            let lost = failure.cause == Cause::StateNotStored;
-            let next = if lost { words::after_lost_state(context.repo, layer) } else { again };
+            let next = match failure.cause {
+                Cause::StateNotStored => words::after_lost_state(context.repo, layer),
+                Cause::Killed => words::after_kill(layer),
+                Cause::Setup => format!("Comment {} to start over.", words::command("terrace plan", layer)),
+                _ => again,
+            };
             format!("failed {}. {next}", words::cause(failure.cause, &failure.checks))
         }
         Outcome::Interrupted => format!("was interrupted. {}", words::after_interruption(layer)),

@@ -109,6 +109,10 @@ fn for_row(row: &Row, stage: Stage, context: &Context) -> Vec<Advice> {
         Status::ApplyFailed if cause == Some(Cause::StateNotStored) => {
             advice("Restore the state", words::after_lost_state(context.repo, &row.layer))
         }
+        Status::ApplyFailed if cause == Some(Cause::Killed) => {
+            advice("Check the killed apply", words::after_kill(&row.layer))
+        }
+        Status::ApplyFailed if cause == Some(Cause::Setup) => advice("Fix the failed apply", again),
         Status::ApplyFailed => advice("Fix the failed apply", format!("Part of the plan may be live. {again}")),
         Status::Failed if cause == Some(Cause::Check) => advice("Fix what the checks found", again),
         Status::Failed => advice("Fix the failed plan", again),

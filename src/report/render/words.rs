@@ -245,6 +245,7 @@ pub fn cause(cause: Cause, checks: &[CheckResult]) -> String {
             }
         }
         Cause::Timeout => "as it ran past its `timeout`".into(),
+        Cause::Killed => "as the engine was killed".into(),
         Cause::StateNotStored => "as the backend did not store the state".into(),
     }
 }
@@ -292,9 +293,19 @@ pub fn money(difference: f64, currency: &str) -> String {
 
 pub fn after_interruption(layer: &LayerName) -> String {
     format!(
-        "Its worker fell silent, so nobody knows how far the apply got, and it is not retried. Look in the log and at \
-         the provider for resources that the state lacks. If the state is still locked, an owner frees it with {}; \
-         the backend shows the id. Then comment {}.",
+        "Its worker fell silent, so nobody knows how far the apply got, and it is not retried. {}",
+        take_stock(layer)
+    )
+}
+
+pub fn after_kill(layer: &LayerName) -> String {
+    format!("It ran out of memory or ignored an interrupt, and may not have saved its state. {}", take_stock(layer))
+}
+
+fn take_stock(layer: &LayerName) -> String {
+    format!(
+        "Look in the log and at the provider for resources that the state lacks. If the state is still locked, an owner \
+         frees it with {}; the backend shows the id. Then comment {}.",
         code(&format!("terrace force-unlock {} <lock id>", selector(layer))),
         command("terrace plan", layer)
     )

@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     layers::{Check, Layer, Tool, path},
-    runner::{Command, Session, sandbox::Grant, versions::on_path},
+    programs::on_path,
+    runner::{Command, Session, sandbox::Grant},
 };
 
 pub(super) struct Desk<'a> {

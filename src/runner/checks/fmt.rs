@@ -1,9 +1,8 @@
 //! The engine's `fmt`, on the files that a change altered.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     fs, io,
-    sync::{Arc, Mutex, PoisonError},
 };
 
 use anyhow::{Context as _, ensure};
@@ -13,25 +12,14 @@ use crate::{
     ids::Digest,
     layers::{MAX_FILE_BYTES, path},
     run::{Finding, Level},
-    runner::{Session, versions::program_name, workspace::read_within},
+    runner::{Session, files::read_within, versions::program_name},
+    slots::Slots,
 };
 
 const ENDINGS: [&str; 6] = [".tf", ".tofu", ".tfvars", ".tftest.hcl", ".tofutest.hcl", ".tfmock.hcl"];
-const MAX_REMEMBERED: usize = 10_000;
 
 /// Which contents are known to be formatted, so that a module's file costs one process however many layers call it.
-#[derive(Default)]
-pub struct Formatted(Mutex<HashMap<Digest, Arc<tokio::sync::Mutex<bool>>>>);
-
-impl Formatted {
-    fn entry(&self, content: &Digest) -> Arc<tokio::sync::Mutex<bool>> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if known.len() >= MAX_REMEMBERED {
-            known.clear();
-        }
-        known.entry(content.clone()).or_default().clone()
-    }
-}
+pub type Formatted = Slots<Digest, tokio::sync::Mutex<bool>>;
 
 pub(super) struct File {
     path: String,
@@ -75,7 +63,7 @@ pub(super) async fn run(
     // All runs take these locks in one order. Those that want the same file wait for the first one's answer.
     let mut unknown = Vec::new();
     for (content, (text, paths)) in contents {
-        let is_formatted = formatted.entry(&content).lock_owned().await;
+        let is_formatted = formatted.get(content).lock_owned().await;
         if !*is_formatted {
             unknown.push((is_formatted, text, paths));
         }

@@ -7,7 +7,7 @@ use walkdir::WalkDir;
 use crate::{
     layers::{Layer, path},
     run::{Finding, Level},
-    runner::{Session, versions::read_within},
+    runner::{Session, files::small_text},
 };
 
 const TERRAGRUNT_CACHE: &str = ".terragrunt-cache";
@@ -65,7 +65,7 @@ impl<'a> Place<'a> {
 
     /// The file that Terragrunt copied. It may have generated or downloaded it instead.
     fn original_of(&self, copy: &str) -> Option<String> {
-        let read = |file: &str| read_within(&self.root, Path::new(file));
+        let read = |file: &str| small_text(&self.root, Path::new(file));
         let content = read(copy)?;
         let folders = [&self.layer.dir].into_iter().chain(&self.layer.modules);
         let mut namesakes = folders.map(|folder| path::child(folder, path::name(copy)));

@@ -10,7 +10,7 @@ use std::{
     fs, io,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
-    sync::{Arc, LazyLock, Mutex, PoisonError},
+    sync::LazyLock,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -19,8 +19,15 @@ use regex::Regex;
 use serde_json::json;
 use walkdir::WalkDir;
 
-use super::{Credentials, Error, Runner, Session, pattern, sandbox::Grant, versions::Toolchain, workspace};
-use crate::layers::{Engine, RunSettings};
+use super::{
+    Credentials, Error, Runner, Session, files, pattern,
+    sandbox::Grant,
+    versions::{Toolchain, platform},
+};
+use crate::{
+    layers::{Engine, RunSettings},
+    slots::Slots,
+};
 
 /// How long the answer to "which version is the newest that matches?" holds, and how long a failure does.
 const ANSWER_HOLDS: Duration = Duration::from_secs(10 * 60);
@@ -83,12 +90,12 @@ type Answers = HashMap<Option<String>, (Instant, Option<String>)>;
 pub struct Cache {
     folder: PathBuf,
     /// By source. Runs that want the same provider take turns, so that the first fetches it for all.
-    answers: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Answers>>>>,
+    answers: Slots<String, tokio::sync::Mutex<Answers>>,
 }
 
 impl Cache {
     pub fn new(folder: PathBuf) -> io::Result<Self> {
-        let cache = Self { folder, answers: Mutex::default() };
+        let cache = Self { folder, answers: Slots::default() };
         fs::create_dir_all(cache.packages())?;
         fs::create_dir_all(cache.staging())?;
         Ok(cache)
@@ -124,8 +131,7 @@ impl Cache {
         if let Some(package) = exact() {
             return Ok(Some(package));
         }
-        let turn =
-            self.answers.lock().unwrap_or_else(PoisonError::into_inner).entry(need.source.clone()).or_default().clone();
+        let turn = self.answers.get(need.source.clone());
         let obtain = async {
             let mut answers = turn.lock().await;
             answers.retain(|_, (given, _)| given.elapsed() < ANSWER_HOLDS);
@@ -155,11 +161,11 @@ impl Cache {
         let at_depth = |folder, depth| WalkDir::new(folder).min_depth(depth).max_depth(depth).into_iter().flatten();
         for record in at_depth(self.records(), 4).filter(|record| older(record, UNUSED_FOR)) {
             if let (Ok(()), Ok(name)) = (fs::remove_file(record.path()), record.path().strip_prefix(self.records())) {
-                workspace::remove(&self.packages().join(name));
+                files::remove(&self.packages().join(name));
             }
         }
         for abandoned in at_depth(self.staging(), 1).filter(|entry| older(entry, ABANDONED_AFTER)) {
-            workspace::remove(abandoned.path());
+            files::remove(abandoned.path());
         }
     }
 
@@ -234,9 +240,7 @@ impl Cache {
 
 /// Where a mirror, a plugin cache or `.terraform/providers` keeps a package for this machine.
 pub fn package_path(root: &Path, source: &str, version: &str) -> PathBuf {
-    let system = std::env::consts::OS.replace("macos", "darwin");
-    let processor = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-    root.join(source).join(version).join(format!("{system}_{processor}"))
+    root.join(source).join(version).join(platform())
 }
 
 pub fn link(package: &Path, at: &Path) -> io::Result<()> {

@@ -18,13 +18,25 @@ use super::{Access, Grant, Network};
 /// An older kernel enforces as much of it as it knows.
 const NEWEST: ABI = ABI::V9;
 
+fn strict() -> Ruleset {
+    Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
+}
+
+fn guards(access: AccessFs) -> bool {
+    strict().handle_access(access).and_then(Ruleset::create).is_ok()
+}
+
 /// What this kernel cannot keep runs from doing, with the fix. None if it confines them.
 pub fn shortfall() -> Option<&'static str> {
-    let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    if strict().handle_access(AccessFs::from_all(ABI::V1)).and_then(Ruleset::create).is_err() {
+    if !guards(AccessFs::ReadFile) {
         Some(
             "Landlock is not available, so runs are not confined: code under review can read every file that this user \
              can. Use Linux 6.12 or later, with Landlock enabled and its system calls allowed in the container.",
+        )
+    } else if !guards(AccessFs::Truncate) {
+        Some(
+            "This kernel's Landlock keeps runs from reading this user's files, but not from emptying them, the \
+             encryption key included, nor from sending signals to its processes. Use Linux 6.12 or later.",
         )
     } else if strict().scope(Scope::Signal).is_err() {
         Some(
@@ -34,6 +46,11 @@ pub fn shortfall() -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// Whether a run can connect only to the Unix sockets in folders that it may write to.
+pub fn confines_sockets() -> bool {
+    guards(AccessFs::ResolveUnix)
 }
 
 /// Keeps this user's other processes out of our memory and environment, even without Landlock.

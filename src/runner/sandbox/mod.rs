@@ -11,8 +11,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(super) use self::kernel::confine_thread;
 pub use self::kernel::shortfall;
+pub(super) use self::kernel::{confine_thread, confines_sockets};
 #[cfg(target_os = "linux")]
 use self::linux as kernel;
 #[cfg(not(target_os = "linux"))]

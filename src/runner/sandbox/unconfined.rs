@@ -8,6 +8,10 @@ pub fn shortfall() -> Option<&'static str> {
     Some("Only Linux can confine runs, so code under review can read every file that this user can.")
 }
 
+pub fn confines_sockets() -> bool {
+    false
+}
+
 pub fn shield_this_process() {}
 
 pub fn confine<'a>(

@@ -2,7 +2,6 @@
 
 use std::{
     env,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Stdio,
     time::{Duration, SystemTime},
@@ -11,20 +10,12 @@ use std::{
 use semver::Version;
 use tokio::{process::Command, sync::OnceCell};
 
-use super::{Slots, constraint::parse_version};
+use super::constraint::parse_version;
+use crate::slots::Slots;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Some distributions' builds answer `latest`. As a pre-release, this suits only layers that ask for no version.
 const UNKNOWN: &str = "0.0.0-unknown";
-
-/// Every program of that name on `PATH`, in its order.
-pub fn on_path(name: &str) -> Vec<PathBuf> {
-    let is_program =
-        |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-    let folders = env::var_os("PATH").unwrap_or_default();
-    // A relative entry would be looked up in the code under review.
-    env::split_paths(&folders).filter(|it| it.is_absolute()).map(|it| it.join(name)).filter(is_program).collect()
-}
 
 /// What each program said its version is. It is asked again only if the file is replaced.
 #[derive(Default)]

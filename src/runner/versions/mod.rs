@@ -11,12 +11,8 @@ mod tests;
 mod wish;
 
 use std::{
-    collections::HashMap,
     fmt, fs,
-    hash::Hash,
-    io::Read,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
 };
 
 use anyhow::Context;
@@ -25,15 +21,16 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     constraint::Constraint,
-    installed::on_path,
     outdated::Row,
     releases::Downloads,
     wish::{Wish, Wishes},
 };
 use self::{installed::Answers, releases::Releases};
-use crate::layers::{Engine, RunSettings};
-
-const MAX_PIN_BYTES: u64 = 1 << 20;
+use super::files::small_text;
+use crate::{
+    layers::{Engine, RunSettings},
+    programs::on_path,
+};
 
 /// One version of one program. Shown as `tofu 1.11.5`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -119,7 +116,7 @@ impl Versions {
             _ => Engine::Tofu,
         };
         let required = Constraint::all(required.iter().map(String::as_str));
-        Wishes::of(dir, settings, &required, default, |file| read_within(code, file))
+        Wishes::of(dir, settings, &required, default, |file| small_text(code, file))
     }
 
     /// The programs of that engine on `PATH`, in its order.
@@ -210,28 +207,9 @@ pub fn program_name(engine: Engine) -> &'static str {
     }
 }
 
-/// A small file of the checkout. This runs outside the sandbox, so a link that leads out of the checkout is not followed.
-pub fn read_within(root: &Path, file: &Path) -> Option<String> {
-    let path = root.join(file).canonicalize().ok()?;
-    if !path.starts_with(root.canonicalize().ok()?) || !path.is_file() {
-        return None;
-    }
-    let mut bytes = Vec::new();
-    fs::File::open(path).ok()?.take(MAX_PIN_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// One shared value for each key, so that those who want the same thing wait for each other and for no one else.
-struct Slots<K, V>(Mutex<HashMap<K, Arc<V>>>);
-
-impl<K, V> Default for Slots<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: Eq + Hash, V: Default> Slots<K, V> {
-    fn get(&self, key: K) -> Arc<V> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone()
-    }
+/// This machine's system and processor, as Go and so all releases name them: `linux_amd64`.
+pub fn platform() -> String {
+    let system = std::env::consts::OS.replace("macos", "darwin");
+    let processor = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    format!("{system}_{processor}")
 }

@@ -11,8 +11,9 @@ use semver::Version;
 use serde::Serialize;
 
 use super::{
-    Constraint, Versions, program_name, read_within,
+    Constraint, Versions, program_name,
     registry::{Address, Package, Registries},
+    small_text,
 };
 use crate::{
     ids::LayerName,
@@ -96,7 +97,7 @@ fn provider_uses(code: &Path, layer: &Layer, host: &str) -> impl Iterator<Item =
         let (constraint, _) = providers.entry(address).or_default();
         *constraint = Constraint::all(required.constraint.as_deref()).and(constraint.clone());
     }
-    let lock_file = read_within(code, Path::new(&path::child(&layer.dir, lock::FILE))).unwrap_or_default();
+    let lock_file = small_text(code, Path::new(&path::child(&layer.dir, lock::FILE))).unwrap_or_default();
     for lock::Entry { source, version, .. } in lock::entries(&lock_file) {
         // OpenTofu takes over the entries that name Terraform's registry.
         let Some(address) = Address::provider(source.trim_start_matches("registry.terraform.io/"), host) else {

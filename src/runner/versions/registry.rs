@@ -11,10 +11,10 @@ use tokio::sync::{OnceCell, Semaphore};
 use url::Url;
 
 use super::{
-    Slots,
     constraint::parse_version,
     http::{Http, is_loopback, is_private},
 };
+use crate::slots::Slots;
 
 const REQUESTS_PER_HOST: usize = 8;
 

@@ -19,12 +19,13 @@ use tokio::{io::AsyncWriteExt, sync::Mutex};
 use url::Url;
 
 use super::{
-    Release, Slots,
+    Release,
     constraint::parse_version,
     http::{Http, is_private},
-    program_name,
+    platform, program_name,
 };
 use crate::layers::Engine;
+use crate::slots::Slots;
 
 const LIST_LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_PROGRAM_BYTES: u64 = 1 << 30;
@@ -196,11 +197,10 @@ impl Releases {
 
 /// The file that holds the program for this machine, and the file with its checksum.
 fn asset_names(Release { engine, version }: &Release) -> (String, String) {
-    let os = std::env::consts::OS.replace("macos", "darwin");
-    let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    let platform = platform();
     match program_name(*engine) {
-        name if *engine == Engine::Terragrunt => (format!("{name}_{os}_{arch}"), "SHA256SUMS".to_owned()),
-        name => (format!("{name}_{version}_{os}_{arch}.zip"), format!("{name}_{version}_SHA256SUMS")),
+        name if *engine == Engine::Terragrunt => (format!("{name}_{platform}"), "SHA256SUMS".to_owned()),
+        name => (format!("{name}_{version}_{platform}.zip"), format!("{name}_{version}_SHA256SUMS")),
     }
 }
 

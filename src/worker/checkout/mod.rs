@@ -1,6 +1,6 @@
 //! Puts the files that a run needs into its folder, with the content of submodules and of Git LFS.
 
-mod gitmodules;
+mod address;
 
 use std::path::Path;
 
@@ -87,11 +87,9 @@ impl<'a> Checkout<'a> {
     async fn submodule(&mut self, parent: &Origin, treeish: &Oid, path: &str, commit: &Oid, dest: &Path) -> Result<()> {
         self.submodules += 1;
         ensure!(self.submodules <= MOST_SUBMODULES, "a run may have {MOST_SUBMODULES} submodules at most");
-        let listed = parent.git.read(treeish, ".gitmodules").await?.context("there is no .gitmodules")?;
-        let address =
-            gitmodules::address(&String::from_utf8_lossy(&listed), path).context(".gitmodules has no `url` for it")?;
+        let url = parent.git.submodule_url(treeish, path).await?.context(".gitmodules has no `url` for it")?;
         let github = self.worker.server.settings.github.urls.web();
-        let Some(name) = gitmodules::repository(&address, &github.parse()?, &parent.full_name) else {
+        let Some(name) = address::repository(&url, &github.parse()?, &parent.full_name) else {
             bail!("its `url` in .gitmodules is not a repository on {github}, and Terrace fetches from nowhere else");
         };
         let mirrors = &self.worker.mirrors;

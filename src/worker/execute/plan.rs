@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use futures_util::FutureExt;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::DropGuard;
@@ -27,9 +27,6 @@ use crate::{
         record::{self, Yield},
     },
 };
-
-/// PostgreSQL holds a gigabyte in one value at most.
-const LARGEST_PLAN: usize = 900 << 20;
 
 impl Execution {
     pub(super) async fn on_code(&self, housed: DropGuard) -> Result<()> {
@@ -121,7 +118,6 @@ impl Execution {
     }
 
     async fn seal(&self, Planned { summary, text, bundle }: Planned) -> Result<Ending> {
-        ensure!(bundle.len() <= LARGEST_PLAN, "the plan and its files are larger than {} MiB", LARGEST_PLAN >> 20);
         let server = self.worker.server.clone();
         let context = record::binding(&self.claimed, self.claimed.attempt.run).context();
         let sealed = spawn_blocking(move || server.keyring.seal(&context, &bundle)).await?;

@@ -1,7 +1,7 @@
 //! From a saved plan to a state.
 
-use super::{ENGINES, OWNERS};
-use crate::kit::{Output, postgres::Database, prelude::*};
+use super::{ENGINES, OWNERS, script, wrap};
+use crate::kit::{Output, postgres::Database, prelude::*, tools};
 
 #[test]
 fn a_plan_creates_no_workspace_and_its_approval_does() {
@@ -125,4 +125,58 @@ fn a_private_module_may_call_another_by_its_ssh_address() {
 
     pull.wait_status("app", "applied");
     assert!(world.state("app").resources().contains(&"module.outer.module.inner.terraform_data.main".to_owned()));
+}
+
+#[test]
+fn a_state_that_only_the_apply_credentials_can_create_is_planned_as_empty() {
+    let (world, folder) = (World::create(), tools::scratch());
+    let like_gcs = format!(
+        r#"if [ $1 = init ] && [ ! -e zz_terrace_override.tf ] && [ ! -e {state} ]; then
+          [ "$ROLE" = writer ] || {{ echo 'writing "gs://b/default.tflock" failed: googleapi: Error 403' >&2; exit 1; }}
+          touch {state}
+        fi
+        real "$@""#,
+        state = folder.path().join("state").display()
+    );
+    world
+        .server()
+        .env("PATH", wrap(&folder.path().join("bin"), "tofu", &like_gcs))
+        .env("TERRACE_SANDBOX_PATHS", format!("{}:rw", folder.path().display()))
+        .config("credentials: [{repos: '**', apply: {env: {ROLE: writer}}}]")
+        .start();
+    let pull = ALICE.opens(&world.repo(owners(OWNERS)), layer("app", "v1"));
+    pull.wait_status("app", "needs approval");
+    assert!(!folder.path().join("state").exists());
+
+    BOB.approves(&pull);
+
+    pull.wait_status("app", "applied");
+    assert_eq!(world.state("app").value(), Some("v1"));
+}
+
+#[test]
+fn an_engine_that_is_killed_is_told_apart_from_one_that_fails() {
+    let world = World::create();
+    let repo = world.repo(layer("app", "v1") + owners(OWNERS));
+    let pull = ALICE.opens(&repo, layer("app", "v2").with(script("as_if_out_of_memory", "kill -9 $PPID")));
+    pull.wait_status("app", "needs approval");
+
+    BOB.approves(&pull);
+
+    assert!(pull.wait_message("as the engine was killed").contains("terrace force-unlock app <lock id>"));
+    assert_eq!(pull.status("app"), "apply failed");
+}
+
+#[test]
+fn a_state_that_was_cut_short_is_no_backup() {
+    let (world, folder) = (World::create(), tools::scratch());
+    let full_disk = r#"if [ $1 = state ]; then real "$@" | head -c 100; else real "$@"; fi"#;
+    let server = world.server().env("PATH", wrap(folder.path(), "tofu", full_disk)).start();
+    let pull = ALICE.opens(&world.repo(layer("app", "v1") + owners(OWNERS)), layer("app", "v2"));
+    pull.wait_status("app", "needs approval");
+
+    BOB.approves(&pull);
+
+    wait_until("the backup to be refused", || server.log().contains("printed no whole state"));
+    assert_eq!(world.database.count("SELECT count(*) FROM backups"), 0);
 }

@@ -129,7 +129,9 @@ fn terragrunt_units_use_the_cache_and_their_dependencies_outputs() {
             "generate \"b\" {{\n  path      = \"b.tf\"\n  if_exists = \"overwrite\"\n  contents  = {}\n}}\n",
             hcl::quoted(&hcl::backend(dir))
         );
-        file(&format!("{dir}/terragrunt.hcl"), "terraform {\n  source = \"../service\"\n}\n").with(backend).with(rest)
+        file(&format!("{dir}/terragrunt.hcl"), "terraform {\n  source = \"${get_repo_root()}//service\"\n}\n")
+            .with(backend)
+            .with(rest)
     };
     let service = file("service/main.tf", PET).with(hcl::variable("size")).with(hcl::output("value", "var.size"));
     let reads_net =

@@ -1,6 +1,9 @@
 //! What a run can reach. Every file that it tries is one that the test made.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{
+    fs,
+    os::unix::{fs::symlink, net::UnixListener},
+};
 
 use super::{OWNERS, script, wrap};
 use crate::kit::{prelude::*, tools};
@@ -67,4 +70,28 @@ fn links_that_a_run_plants_travel_as_links_and_are_never_followed() {
 
     pull.wait_status("app", "applied");
     assert!(repo.published().contains("leaves the run's folder") && !repo.published().contains("for the server only"));
+}
+
+#[test]
+fn providers_do_without_tls_only_where_no_run_can_reach_a_socket_outside_its_folder() {
+    let (world, outside, outbox) = (World::create(), tools::scratch(), tools::scratch());
+    let (socket, report) = (outside.path().join("socket"), outbox.path().join("report"));
+    let listener = UnixListener::bind(&socket).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    world.server().env("TERRACE_SANDBOX_PATHS", format!("{}:rw", outbox.path().display())).start();
+    let probe = format!(
+        "curl -s -m 1 --unix-socket {} http://localhost/; echo $? $TF_DISABLE_PLUGIN_TLS >{}",
+        socket.display(),
+        report.display()
+    );
+    let repo = world.repo(layer("app", "v1") + owners(OWNERS));
+    let pull = ALICE.opens(&repo, layer("app", "v2").with(script("probe", &probe)));
+    pull.wait_status("app", "needs approval");
+
+    BOB.approves(&pull);
+
+    pull.wait_status("app", "applied");
+    // To curl, 28 is a server that does not answer, and 7 one that cannot be reached.
+    let expected = if listener.accept().is_ok() { "28\n" } else { "7 1\n" };
+    assert_eq!(fs::read_to_string(report).unwrap(), expected);
 }

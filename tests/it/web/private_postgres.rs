@@ -26,6 +26,10 @@ fn it_outlasts_crashes_is_shared_and_stops_with_its_last_user() {
     assert_holds(&server.run(&["doctor"]).stdout, &["ok       database"]);
     assert_eq!(postmaster(), Some(first));
 
+    kill(Pid::from_raw(first), Signal::SIGKILL).unwrap();
+    let first = wait_for("PostgreSQL to be started again", || postmaster().filter(|pid| *pid != first));
+    wait_until("the server to reach it", || server.get("/readyz").status == 200);
+
     kill(Pid::from_raw(server.pid()), Signal::SIGKILL).unwrap();
     server.wait_exit();
     server.restart();

@@ -22,7 +22,7 @@ fn calling(source: &str) -> Files {
 
 fn mounted(path: &str, address: &str, of: &Repo) -> Files {
     submodule(path, &of.tip("main"))
-        + file(".gitmodules", format!("[submodule \"x\"]\npath = {path}\nurl = {address}\n"))
+        + file(".gitmodules", format!("\u{feff}[submodule \"x\"]\r\n\tURL = {address} ; ours\r\npath=\"{path}/\"\r\n"))
 }
 
 #[track_caller]

@@ -1,26 +1,48 @@
-//! Holds back new runs while memory is short.
+//! Holds back new runs while memory or disk is short.
 
 use std::{
     fs,
     path::Path,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, OnceLock, PoisonError, Weak},
     time::{Duration, Instant},
 };
 
+use nix::sys::statvfs::statvfs;
+
+/// A worker with less would fail every run at once, and so empty the queue ahead of the healthy ones.
+const LEAST_DISK: u128 = 256 << 20;
 /// About what a plan with the AWS provider takes.
 const PER_RUN: u64 = 768 << 20;
-/// A younger run has yet to take its share.
+/// Until its engine has been at work for this long, a run has yet to take its share.
 const GROWN: Duration = Duration::from_secs(20);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    Memory,
+    Disk,
+}
+
 /// Counts as a run for as long as it is held.
-pub struct Running(Instant);
+#[derive(Default)]
+pub struct Running(OnceLock<Instant>);
+
+impl Running {
+    /// Its `plan` or `apply` starts. Before that it may wait long for downloads, with next to no memory.
+    pub fn begins_to_grow(&self) {
+        self.0.get_or_init(Instant::now);
+    }
+
+    fn is_grown(&self) -> bool {
+        self.0.get().is_some_and(|since| since.elapsed() >= GROWN)
+    }
+}
 
 #[derive(Default)]
 pub struct Load(Mutex<Vec<Weak<Running>>>);
 
 impl Load {
     pub fn start(&self) -> Arc<Running> {
-        let running = Arc::new(Running(Instant::now()));
+        let running = Arc::new(Running::default());
         let mut runs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         runs.retain(|run| run.strong_count() > 0);
         runs.push(Arc::downgrade(&running));
@@ -30,13 +52,18 @@ impl Load {
     pub fn has_room(&self, available: Option<u64>) -> bool {
         let runs: Vec<_> =
             self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect();
-        let growing = runs.iter().filter(|run| run.0.elapsed() < GROWN).count() as u64;
+        let growing = runs.iter().filter(|run| !run.is_grown()).count() as u64;
         runs.is_empty() || available.is_none_or(|available| available >= (growing + 1) * PER_RUN)
     }
 }
 
+pub fn has_disk(folder: &Path) -> bool {
+    statvfs(folder)
+        .map_or(true, |disk| u128::from(disk.blocks_available()) * u128::from(disk.fragment_size()) >= LEAST_DISK)
+}
+
 /// The least that the machine and each control group around this process have left, in bytes.
-pub fn available() -> Option<u64> {
+pub fn free_memory() -> Option<u64> {
     let machine = field(Path::new("/proc/meminfo"), "MemAvailable:").map(|kibibytes| kibibytes << 10);
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
@@ -75,6 +102,8 @@ mod tests {
         let _second = load.start();
         assert!(!load.has_room(Some(2 * PER_RUN)));
 
+        first.0.set(Instant::now() - GROWN).unwrap();
+        assert!(load.has_room(Some(2 * PER_RUN)), "what the first has taken is no longer free in any case");
         drop(first);
         assert!(load.has_room(Some(2 * PER_RUN)));
     }

@@ -1,0 +1,28 @@
+//! One shared value for each key, so that those who want the same thing wait for each other and for no one else.
+
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+/// Past this, the values that nobody holds are forgotten.
+const MOST_KEPT: usize = 10_000;
+
+pub struct Slots<K, V>(Mutex<HashMap<K, Arc<V>>>);
+
+impl<K, V> Default for Slots<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V: Default> Slots<K, V> {
+    pub fn get(&self, key: K) -> Arc<V> {
+        let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if slots.len() >= MOST_KEPT {
+            slots.retain(|_, value| Arc::strong_count(value) > 1);
+        }
+        slots.entry(key).or_default().clone()
+    }
+}
