@@ -122,8 +122,8 @@ pub struct Person {
 }
 
 impl Person {
-    /// Only Apps have brackets in their login.
+    /// Only Apps have brackets in their login. GitHub's own agent is the one App without them.
     pub fn is_bot(&self) -> bool {
-        self.login.ends_with("[bot]")
+        self.login.ends_with("[bot]") || self.login == "Copilot"
     }
 }

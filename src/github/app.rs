@@ -87,6 +87,7 @@ pub struct DeliveryPage {
 struct Named {
     id: RepoId,
     full_name: String,
+    has_issues: Option<bool>,
 }
 
 impl App {
@@ -121,15 +122,25 @@ impl App {
     }
 
     pub async fn repositories(&self, installation_id: InstallationId) -> Result<Vec<Repo>> {
-        let (client, _) = self.installation(installation_id);
-        let all: Vec<Named> = client.get_all("/installation/repositories", Some("repositories")).await?;
-        Ok(all.into_iter().map(|Named { id, full_name }| Repo { id, installation_id, full_name }).collect())
+        let all = self.reached_by(installation_id).await?;
+        Ok(all.into_iter().map(|Named { id, full_name, .. }| Repo { id, installation_id, full_name }).collect())
+    }
+
+    /// The names of those that have turned Issues off.
+    pub async fn without_issues(&self, installation_id: InstallationId) -> Result<Vec<String>> {
+        let all = self.reached_by(installation_id).await?;
+        Ok(all.into_iter().filter(|repo| repo.has_issues == Some(false)).map(|repo| repo.full_name).collect())
+    }
+
+    async fn reached_by(&self, installation_id: InstallationId) -> Result<Vec<Named>> {
+        self.installation(installation_id).0.get_all("/installation/repositories", Some("repositories")).await
     }
 
     /// [`Error::NotFound`] unless the App is installed on it.
     pub async fn repository(&self, full_name: &str) -> Result<Repo> {
         let installation: InstallationInfo = self.client.get(&format!("/repos/{full_name}/installation")).await?;
-        let Named { id, full_name } = self.installation(installation.id).0.get(&format!("/repos/{full_name}")).await?;
+        let Named { id, full_name, .. } =
+            self.installation(installation.id).0.get(&format!("/repos/{full_name}")).await?;
         Ok(Repo { id, installation_id: installation.id, full_name })
     }
 

@@ -1,7 +1,7 @@
 //! Terrace's own check runs.
 
 use axum::http::Method;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{RepoClient, Result, client::Repeat, segment};
@@ -68,7 +68,6 @@ impl RepoClient {
 
     pub async fn update_check_run<A: Serialize>(&self, id: i64, update: &CheckUpdate<'_, A>) -> Result<()> {
         let repeat = if update.annotations.is_empty() { Repeat::Harmless } else { Repeat::Never };
-        let route = format!("/repos/{}/check-runs/{id}", self.repo.full_name);
-        self.client.rest(Method::PATCH, &route, Some(&update.body()), repeat).await.map(drop)
+        self.write::<IgnoredAny>(Method::PATCH, &format!("check-runs/{id}"), update.body(), repeat).await.map(drop)
     }
 }

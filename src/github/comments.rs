@@ -7,12 +7,14 @@ use serde_json::json;
 use super::{RepoClient, Result};
 use crate::ids::{CommentId, IssueNumber, Person};
 
+/// As webhooks and the API both have it.
 #[derive(Debug, Deserialize)]
 pub struct Comment {
     pub id: CommentId,
     /// None once the account is deleted.
     pub user: Option<Person>,
     pub body: Option<String>,
+    pub created_at: DateTime<Utc>,
     pub updated_at: DateTime<Utc>,
 }
 

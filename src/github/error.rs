@@ -14,6 +14,8 @@ pub enum Error {
     Forbidden { permission: String },
     #[error("GitHub refused with {status}: {message}")]
     Rejected { status: u16, message: String },
+    #[error("GitHub's answer is not as Terrace expects: {0}")]
+    Unreadable(String),
     /// Worth trying again. A write may have taken effect all the same.
     #[error("GitHub is unavailable: {why}")]
     Unavailable { retry_after: Option<Duration>, why: String },
@@ -26,6 +28,11 @@ impl Error {
             Self::Unavailable { retry_after, .. } => *retry_after,
             _ => None,
         }
+    }
+
+    /// What is no JSON at all comes from a proxy or a broken connection, and may pass.
+    pub(super) fn unreadable(cause: serde_json::Error) -> Self {
+        if cause.is_data() { Self::Unreadable(cause.to_string()) } else { Self::unavailable(cause) }
     }
 
     pub(super) fn unavailable(cause: impl std::error::Error) -> Self {

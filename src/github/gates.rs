@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -87,8 +88,11 @@ impl RepoClient {
     pub async fn unpassed_checks(&self, commit: &Oid, own: i64) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct CheckRun {
+            id: i64,
             name: String,
             conclusion: Option<String>,
+            started_at: Option<DateTime<Utc>>,
+            completed_at: Option<DateTime<Utc>>,
             #[serde(default)]
             app: Value,
         }
@@ -104,7 +108,14 @@ impl RepoClient {
         )?;
         let is_own = |run: &CheckRun| run.app["id"] == own && run.name.starts_with("terrace/");
         let passed = |run: &CheckRun| matches!(run.conclusion.as_deref(), Some("success" | "neutral" | "skipped"));
-        let runs = runs.into_iter().filter(|run| !is_own(run) && !passed(run)).map(|run| run.name);
+        // GitHub goes on listing a run after its workflow has run again. One that ran beside it is another workflow's.
+        let is_replaced = |old: &CheckRun| {
+            let same =
+                runs.iter().filter(|new| new.id > old.id && new.name == old.name && new.app["id"] == old.app["id"]);
+            same.filter_map(|new| new.started_at).any(|started| old.completed_at.is_some_and(|ended| ended <= started))
+        };
+        let runs =
+            runs.iter().filter(|run| !is_own(run) && !passed(run) && !is_replaced(run)).map(|run| run.name.clone());
         let statuses = statuses.into_iter().filter(|status| status.state != "success").map(|status| status.context);
         Ok(runs.chain(statuses).collect::<BTreeSet<_>>().into_iter().collect())
     }
@@ -117,9 +128,5 @@ impl RepoClient {
         }
         let data: Value = self.graphql(query, variables).await?;
         Ok(data["repository"]["pullRequest"].clone())
-    }
-
-    fn owner_and_name(&self) -> (&str, &str) {
-        self.repo.full_name.split_once('/').unwrap_or_default()
     }
 }

@@ -106,10 +106,6 @@ impl RepoClient {
         self.write(Method::PATCH, route, json!(body), Repeat::Harmless).await
     }
 
-    pub(super) async fn put<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
-        self.write(Method::PUT, route, json!(body), Repeat::Harmless).await
-    }
-
     /// A query's `data`. An answer with any error in it is an error.
     pub(super) async fn graphql<T: DeserializeOwned>(&self, query: &str, variables: Value) -> Result<T> {
         #[derive(Deserialize)]
@@ -120,8 +116,18 @@ impl RepoClient {
         Ok(self.client.send(Method::POST, path, Some(&body), Repeat::Harmless).await?.json::<Answer<T>>()?.data)
     }
 
-    async fn write<T: DeserializeOwned>(&self, method: Method, route: &str, body: Value, repeat: Repeat) -> Result<T> {
+    pub(super) async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        route: &str,
+        body: Value,
+        repeat: Repeat,
+    ) -> Result<T> {
         self.client.rest(method, &self.route(route), Some(&body), repeat).await?.json()
+    }
+
+    pub(super) fn owner_and_name(&self) -> (&str, &str) {
+        self.repo.full_name.split_once('/').unwrap_or_default()
     }
 
     fn route(&self, route: &str) -> String {

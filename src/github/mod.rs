@@ -1,6 +1,7 @@
 //! Everything that Terrace says to GitHub. Octocrab carries the requests; the types are small ones of our own,
 //! because its models refuse whatever GitHub adds.
 
+mod answer;
 mod app;
 mod checks;
 mod client;
@@ -20,13 +21,14 @@ mod user;
 pub use self::{
     app::{App, Credentials, Delivery, DeliveryPage, Identity, InstallationInfo},
     checks::{ANNOTATIONS_PER_REQUEST, CheckUpdate},
+    client::IN_FLIGHT,
     comments::Comment,
     error::{Error, Result, found},
     installation::RepoClient,
     issues::Issue,
     lfs::LfsPointer,
     manifest::Manifest,
-    pulls::Remark,
+    pulls::Merger,
     urls::{Urls, is_loopback, segment},
     user::{SignIn, UserClient},
 };

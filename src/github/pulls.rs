@@ -1,13 +1,13 @@
-//! Reading pull requests, and what people said in them.
+//! Reading pull requests and their reviews.
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Utc};
-use serde::Deserialize;
+use chrono::{DateTime, TimeDelta, Utc};
+use serde::{Deserialize, de::IgnoredAny};
 
-use super::{RepoClient, Result};
+use super::{RepoClient, Result, segment};
 use crate::{
-    ids::{CommentId, IssueNumber, Oid, Person, RepoId, UserId},
+    ids::{IssueNumber, Oid, Person, RepoId, UserId},
     policy::{Pull, PullState, Review, ReviewVerdict},
 };
 
@@ -24,6 +24,7 @@ struct PullBody {
     updated_at: DateTime<Utc>,
     merged_at: Option<DateTime<Utc>>,
     merged_by: Option<Person>,
+    auto_merge: Option<IgnoredAny>,
     merge_commit_sha: Option<Oid>,
 }
 
@@ -49,15 +50,11 @@ struct ReviewBody {
     submitted_at: Option<DateTime<Utc>>,
 }
 
-/// A comment, as webhooks and lists both have it.
-#[derive(Deserialize)]
-pub struct Remark {
-    pub id: CommentId,
-    pub user: Option<Person>,
-    pub body: Option<String>,
-    pub created_at: DateTime<Utc>,
-    pub updated_at: DateTime<Utc>,
-}
+/// The pull request that merged a commit, and its author.
+pub type Merger = (IssueNumber, UserId);
+
+/// How long GitHub may take to tie the commits of a merge to their pull request.
+const TYING: TimeDelta = TimeDelta::minutes(2);
 
 impl PullBody {
     fn author(&self) -> Person {
@@ -81,7 +78,12 @@ impl RepoClient {
         Ok(Pull {
             author: pull.author(),
             state: match pull.merged_at {
-                Some(at) => PullState::Merged { by: pull.merged_by, at, commit: pull.merge_commit_sha },
+                // GitHub credits an auto-merge to whoever turned it on, which may have been several pushes ago.
+                Some(at) => PullState::Merged {
+                    by: pull.merged_by.filter(|_| pull.auto_merge.is_none()),
+                    at,
+                    commit: pull.merge_commit_sha,
+                },
                 None if pull.state == "open" => PullState::Open,
                 None => PullState::Closed,
             },
@@ -96,16 +98,26 @@ impl RepoClient {
         })
     }
 
-    /// The pull request that merged a commit into that branch, and its author.
-    pub async fn merged_by_pull(&self, commit: &Oid, branch: &str) -> Result<Option<(IssueNumber, UserId)>> {
+    pub async fn merged_by_pull(&self, commit: &Oid, branch: &str) -> Result<Option<Merger>> {
         let pulls: Vec<PullBody> = self.get_all(&format!("commits/{commit}/pulls")).await?;
         let merged = pulls.iter().filter(|pull| pull.merged_at.is_some() && pull.base.branch == branch);
         let exact = |pull: &&PullBody| (pull.merge_commit_sha.as_ref() == Some(commit), pull.merged_at);
         Ok(merged.max_by_key(exact).map(|pull| (pull.number, pull.author().id)))
     }
 
-    pub async fn remarks(&self, number: IssueNumber) -> Result<Vec<Remark>> {
-        self.get_all(&format!("issues/{number}/comments")).await
+    /// The last commits of the merges into that branch of which [`Self::merged_by_pull`] does not know yet.
+    pub async fn untied_merges(&self, branch: &str) -> Result<BTreeMap<Oid, Merger>> {
+        let route = format!("pulls?state=closed&base={}&sort=updated&direction=desc&per_page=10", segment(branch));
+        let mut untied = BTreeMap::new();
+        for pull in self.get::<Vec<PullBody>>(&route).await? {
+            let is_recent = pull.merged_at.is_some_and(|at| Utc::now() - at < TYING);
+            if let Some(commit) = pull.merge_commit_sha.as_ref().filter(|_| is_recent)
+                && self.merged_by_pull(commit, branch).await?.is_none()
+            {
+                untied.insert(commit.clone(), (pull.number, pull.author().id));
+            }
+        }
+        Ok(untied)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Asking for reviews, and merging.
 
+use axum::http::Method;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{RepoClient, Result, found, segment};
+use super::{RepoClient, Result, client::Repeat, found, segment};
 use crate::{
     ids::{IssueNumber, Oid},
     layers::MergeMethod,
@@ -13,7 +14,7 @@ use crate::{
 impl RepoClient {
     /// GitHub refuses a whole request for one name in it that is no collaborator, or no team of the repository's owner.
     pub async fn can_review(&self, owner: &Owner) -> Result<bool> {
-        let account = self.repo.full_name.split('/').next().unwrap_or_default();
+        let (account, _) = self.owner_and_name();
         let route = match owner {
             Owner::User(login) => format!("collaborators/{}", segment(login)),
             Owner::Team { org, slug } if org.eq_ignore_ascii_case(account) => {
@@ -40,6 +41,6 @@ impl RepoClient {
     /// Refused with 409 if the head has moved, and with 405 while it cannot be merged.
     pub async fn merge(&self, pull: IssueNumber, head: &Oid, method: MergeMethod) -> Result<()> {
         let body = json!({ "sha": head, "merge_method": method });
-        self.put::<IgnoredAny>(&format!("pulls/{pull}/merge"), &body).await.map(drop)
+        self.write::<IgnoredAny>(Method::PUT, &format!("pulls/{pull}/merge"), body, Repeat::Harmless).await.map(drop)
     }
 }

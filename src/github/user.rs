@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -88,8 +88,16 @@ impl UserClient {
     /// The id is compared, since a name can pass to another repository.
     pub async fn can_read(&self, repo: &Repo) -> Result<bool> {
         match self.0.get::<Identified>(&format!("/repos/{}", repo.full_name)).await {
-            Err(Error::NotFound | Error::Forbidden { .. } | Error::Rejected { status: 403, .. }) => Ok(false),
+            Err(error) if is_denial(&error) => Ok(false),
             found => Ok(found?.id == repo.id),
+        }
+    }
+
+    /// A token that may only read issues, say, sees the repository too.
+    pub async fn can_read_code(&self, repo: &Repo) -> Result<bool> {
+        match self.0.get::<IgnoredAny>(&format!("/repos/{}/branches?per_page=1", repo.full_name)).await {
+            Err(error) if is_denial(&error) => Ok(false),
+            found => found.map(|_| true),
         }
     }
 
@@ -103,4 +111,8 @@ impl UserClient {
         }
         Ok(ids)
     }
+}
+
+fn is_denial(error: &Error) -> bool {
+    matches!(error, Error::NotFound | Error::Forbidden { .. } | Error::Rejected { status: 403, .. })
 }

@@ -4,7 +4,7 @@ use std::{
 };
 
 use super::Layer;
-use crate::ids::{LayerName, StateKey};
+use crate::ids::{Digest, LayerName, StateKey};
 
 /// The layers of one tree.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +13,7 @@ pub struct Catalog {
     names: HashMap<LayerName, usize>,
     states: HashMap<StateKey, usize>,
     shared: HashSet<String>,
+    partial_addresses: HashMap<Digest, Vec<usize>>,
     /// What was skipped or looks wrong, and belongs to no one layer.
     pub notes: Vec<String>,
 }
@@ -26,7 +27,14 @@ impl Catalog {
                 shared.insert(path);
             }
         }
+        let mut partial_addresses = HashMap::<_, Vec<_>>::new();
+        for (index, layer) in layers.iter().enumerate() {
+            if let Some(address) = &layer.partial_address {
+                partial_addresses.entry(address.clone()).or_default().push(index);
+            }
+        }
         Self {
+            partial_addresses,
             names: layers.iter().enumerate().map(|(index, layer)| (layer.name.clone(), index)).collect(),
             states: layers.iter().enumerate().rev().map(|(index, layer)| (layer.state.clone(), index)).collect(),
             shared: shared.into_iter().map(str::to_owned).collect(),
@@ -47,6 +55,20 @@ impl Catalog {
     /// Of layers that share a state, the first.
     pub fn by_state(&self, state: &StateKey) -> Option<&Arc<Layer>> {
         self.states.get(state).map(|&index| &self.layers[index])
+    }
+
+    /// What `layer`, of the catalog `other`, is in this one if its folder moved between the two, although its backend
+    /// does not say in full where its state is: the one layer with that much of an address that each lacks of the other.
+    pub fn counterpart(&self, layer: &Layer, other: &Self) -> Option<&Arc<Layer>> {
+        let address = layer.partial_address.as_ref().filter(|_| self.by_state(&layer.state).is_none())?;
+        other.only_one_missing_from(self, address)?;
+        self.only_one_missing_from(other, address)
+    }
+
+    fn only_one_missing_from(&self, other: &Self, address: &Digest) -> Option<&Arc<Layer>> {
+        let alike = self.partial_addresses.get(address)?.iter().map(|index| &self.layers[*index]);
+        let mut missing = alike.filter(|layer| other.by_state(&layer.state).is_none());
+        missing.next().filter(|_| missing.next().is_none())
     }
 
     /// Every layer that it follows, directly or not, in the order in which they apply.

@@ -210,7 +210,7 @@ fn record(layer: &mut Layer, found: &mut Found) {
     }
     match found.address.as_ref().filter(|address| !address.is_local()) {
         Some(address) => {
-            layer.state = address.state_key(layer);
+            (layer.state, layer.partial_address) = (address.state_key(layer), address.partial(layer));
             layer.notes.extend(address.advice().map(str::to_owned));
         }
         None => layer.faults.push(Fault::LocalState),

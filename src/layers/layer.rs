@@ -18,6 +18,8 @@ pub struct Layer {
     pub dir: String,
     pub environment: Option<String>,
     pub state: StateKey,
+    /// Set if the code names the state, but not the bucket or the server that keeps it. `state` then follows `name`.
+    pub(super) partial_address: Option<Digest>,
     pub order: Option<i64>,
     /// The layers that it directly follows.
     pub after: Vec<LayerName>,
@@ -104,6 +106,7 @@ impl Layer {
             name,
             dir: dir.to_owned(),
             environment: environment.map(str::to_owned),
+            partial_address: None,
             order: None,
             after: Vec::new(),
             reads: Vec::new(),

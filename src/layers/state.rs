@@ -88,10 +88,17 @@ impl Address {
 
     /// An address that is not complete may stand for any state, so the layer's name keeps it apart from the others.
     pub fn state_key(&self, layer: &Layer) -> StateKey {
-        if !self.is_complete() {
-            return layer.state.clone();
-        }
-        StateKey::new(Digest::of([&self.kind, &self.key].into_iter().chain(&self.store)).as_str())
+        if self.is_complete() { StateKey::new(self.digest().as_str()) } else { layer.state.clone() }
+    }
+
+    /// With the environment, since each may have a store of its own.
+    pub fn partial(&self, layer: &Layer) -> Option<Digest> {
+        let is_partial = !self.is_complete() && !self.key.contains(WILD);
+        is_partial.then(|| Digest::of([self.digest().as_str(), layer.environment.as_deref().unwrap_or_default()]))
+    }
+
+    fn digest(&self) -> Digest {
+        Digest::of([&self.kind, &self.key].into_iter().chain(&self.store))
     }
 
     fn may_be(&self, other: &Self) -> bool {

@@ -87,8 +87,9 @@ impl Round<'_> {
 
     /// Until it is known who pushed, an approval may be the pusher's own.
     pub fn pusher_deadline(&self, subject: &Subject) -> Option<DateTime<Utc>> {
-        let matters =
-            matches!(self.stage, Stage::Open | Stage::Merged | Stage::Push) && subject.layer.rules.approvals > 0;
+        let needs_approval = subject.names().any(|it| it.rules.approvals > 0 || it.rules.github_environment.is_some())
+            || self.ledger.get(&subject.layer.state).is_some_and(|record| !record.earlier_terms.is_empty());
+        let matters = matches!(self.stage, Stage::Open | Stage::Merged | Stage::Push) && needs_approval;
         let deadline = self.change.head.as_ref()?.seen_at + PUSHER_PATIENCE;
         (matters && !self.facts.pusher_known && self.facts.now < deadline).then_some(deadline)
     }

@@ -123,7 +123,7 @@ impl Round<'_> {
         };
 
         let mut changed = Changed::new(&subject.layer, self.changed_inputs(item, subject), &self.facts.code.catalog);
-        changed.concerns_layer_owners |= subject.destroys(item);
+        changed.concerns_layer_owners |= subject.destroys(item) || changed.was_shared_in(&self.facts.code.base);
         let current = subject.names().map(|layer| (Terms::new(layer, &changed, &self.facts.code.owners), false));
         let earlier = self.record(item).into_iter().flat_map(|it| &it.earlier_terms).map(|terms| (terms.clone(), true));
         for (terms, earlier) in current.chain(earlier) {

@@ -51,6 +51,9 @@ pub struct Landing {
     pub pull: Option<(IssueNumber, UserId)>,
 }
 
+/// Why the layers cannot be worked out, and the branch and tip at fault unless that is the default branch.
+pub type Trouble = (Stop, Option<(String, Oid)>);
+
 pub fn tracked_branch<'a>(layer: &'a Layer, default_branch: &'a str) -> &'a str {
     layer.rules.branch.as_deref().unwrap_or(default_branch)
 }
@@ -70,6 +73,12 @@ pub fn follow_branch(ledger: &mut Ledger, branch: &Branch) {
     for layer in before.values() {
         take_as_found(ledger, layer, branch.name);
     }
+    for layer in branch.earlier.iter().flat_map(|earlier| tracked(earlier.now).into_values()) {
+        let is_applied = |layer: &Layer| layer.rules.apply != Trigger::Never;
+        if is_applied(layer) && !branch.now.catalog.by_state(&layer.state).is_some_and(|now| is_applied(now)) {
+            park(ledger, branch, layer);
+        }
+    }
     for state in ledger.states_where(|record| record.branch == branch.name && record.tip.is_some()) {
         if !before.contains_key(&state) && !now.contains_key(&state) && branch.now.catalog.by_state(&state).is_none() {
             ledger.edit(&state, |record| (record.retired, record.tip, record.pending) = (true, None, None));
@@ -77,8 +86,13 @@ pub fn follow_branch(ledger: &mut Ledger, branch: &Branch) {
     }
 
     for (state, layer) in &now {
-        let old = before.get(state).copied();
+        let moved = || Some(&**branch.before?.catalog.counterpart(layer, branch.now.catalog)?);
+        let old = before.get(state).copied().or_else(moved);
         let record = ledger.entry(layer, branch.name);
+        if record.branch != branch.name {
+            // That change holds the code of the branch that the layer has left.
+            record.pending = None;
+        }
         (record.name, record.environment) = (layer.name.clone(), layer.environment.clone());
         (record.after, record.branch) = (layer.after.clone(), branch.name.to_owned());
         let tip = Some(layer.inputs.digest());
@@ -86,16 +100,20 @@ pub fn follow_branch(ledger: &mut Ledger, branch: &Branch) {
         (record.retired, record.tip) = (false, tip);
         if layer.rules.apply == Trigger::Never {
             // Another tool applies it, so the branch is all that is known of what is live.
-            record.set_baseline(Some(layer.inputs.clone()));
+            if !record.parked {
+                record.set_baseline(Some(layer.inputs.clone()));
+            }
             record.pending = None;
-        } else if altered {
+        } else if std::mem::take(&mut record.parked) || altered {
             touch(ledger, branch, old, layer, &layer.inputs);
         }
     }
 
     for (state, old) in before.iter().filter(|(state, _)| !now.contains_key(*state)) {
         // Under its name there is now another state, or there never was one that Terrace could reach.
-        let untended = branch.now.catalog.get(&old.name).is_some() || branch.now.catalog.by_state(state).is_some();
+        let catalog = branch.now.catalog;
+        let moved = || catalog.counterpart(old, branch.before?.catalog);
+        let untended = catalog.get(&old.name).or(catalog.by_state(state)).or_else(moved).is_some();
         let retired = untended || old.rules.apply == Trigger::Never || !old.faults.is_empty();
         let code = by_earlier_rules(old).map(|it| it.before).or(branch.before).map(|it| it.source.clone());
         ledger.edit(state, |record| (record.tip, record.code, record.retired) = (None, code, retired));
@@ -115,10 +133,18 @@ fn tracked_layers<'a>(catalog: &'a Catalog, branch: &str, default: &str) -> BTre
 /// A layer that is new to Terrace, or had nothing outstanding, is taken to be live as the branch has it.
 fn take_as_found(ledger: &mut Ledger, layer: &Layer, branch: &str) {
     let record = ledger.entry(layer, branch);
-    if !record.may_differ() && record.lock.is_none() {
+    if !record.may_differ() && record.lock.is_none() && !record.parked {
         (record.retired, record.tip) = (false, Some(layer.inputs.digest()));
         record.set_baseline(Some(layer.inputs.clone()));
     }
+}
+
+/// The rules no longer have Terrace apply the layer. Code that is not applied by now must not pass for live, or it would
+/// ride along without its approvals once they do again.
+fn park(ledger: &mut Ledger, branch: &Branch, layer: &Layer) {
+    ledger.edit(&layer.state, |record| record.tip = Some(layer.inputs.digest()));
+    touch(ledger, branch, None, layer, &layer.inputs);
+    ledger.edit(&layer.state, |record| (record.parked, record.pending) = (record.differs(), None));
 }
 
 /// The branch has altered a layer's inputs: hands the layer to whoever did so last.
@@ -141,12 +167,17 @@ fn touch(ledger: &mut Ledger, branch: &Branch, old: Option<&Layer>, layer: &Laye
         }
 
         let paths = inputs.differing(&record.baseline.clone().unwrap_or_default());
-        let changed = Changed::new(layer, paths, branch.now.catalog);
+        let mut changed = Changed::new(layer, paths, branch.now.catalog);
+        let no_longer_shared =
+            !changed.concerns_layer_owners && branch.before.is_some_and(|it| changed.was_shared_in(it.catalog));
+        changed.concerns_layer_owners |= no_longer_shared;
         let terms = |as_named: &Layer, owners| match as_named.name == layer.name {
             true => Terms::new(as_named, &changed, owners),
             false => Terms::of_former_name(as_named, &changed, owners),
         };
-        let mut owed = Vec::from_iter(old.filter(|old| old.name != layer.name).map(|old| terms(old, branch.owners)));
+        let has_other_owners = |old: &&Layer| old.name != layer.name || old.owner_path() != layer.owner_path();
+        let former = old.filter(|old| no_longer_shared || has_other_owners(old));
+        let mut owed = Vec::from_iter(former.map(|old| terms(old, branch.owners)));
         if let Some(EarlierRules { now, before, owners, .. }) = &branch.earlier {
             let known = [*now, before.catalog].map(|it| it.by_state(&layer.state).or_else(|| it.get(&layer.name)));
             owed.extend(known.iter().flatten().map(|as_it_was| terms(as_it_was, owners)));
@@ -173,12 +204,12 @@ pub fn count_push(ledger: &mut Ledger, branch: &str, catalog: &Catalog, by: User
     }
 }
 
-/// Records whether the layers of the default branch can be worked out. While they cannot, an issue says so.
-pub fn set_broken(ledger: &mut Ledger, stop: Option<Stop>, tip: &Oid) {
+/// Records whether the layers of the tracked branches can be worked out. While they cannot, an issue says so.
+pub fn set_broken(ledger: &mut Ledger, trouble: Option<Trouble>, tip: &Oid) {
     let told_in = ledger.standing.broken.as_ref().map(|broken| broken.told_in);
-    ledger.standing.broken = stop.map(|stop| {
+    ledger.standing.broken = trouble.map(|(stop, elsewhere)| {
         let told_in = told_in.unwrap_or_else(|| ChangeKey::Push(ledger.next_serial()));
-        Broken { stop, tip: tip.clone(), told_in }
+        Broken { stop, tip: tip.clone(), elsewhere, told_in }
     });
 }
 

@@ -1,11 +1,11 @@
 //! Follows what happens to a pull request as a whole: it is pushed to, retargeted, closed, reopened or merged.
 
 use super::{
-    Change, ChangeKey, Facts, LayerRecord, Ledger, LockEnd, PullState, RequestKind, Stage,
+    Change, ChangeKey, Facts, Ledger, LockEnd, PullState, RequestKind, Stage,
     change::{Head, Phase, Told},
     round::Round,
 };
-use crate::ids::{IssueNumber, Oid};
+use crate::ids::IssueNumber;
 
 impl Round<'_> {
     pub fn stage_of(change: &Change, ledger: &Ledger, facts: &Facts) -> Stage {
@@ -91,18 +91,6 @@ impl Round<'_> {
             if item.phase == Phase::Cancelled {
                 item.phase = Phase::Unplanned;
             }
-        }
-    }
-
-    /// GitHub can take a moment to tie a commit to its pull request, and until then the merge looks like a push.
-    fn take_over_from_push(&mut self, merge_commit: Option<&Oid>) {
-        let me = self.facts.key;
-        let mistaken = |record: &LayerRecord| {
-            let by_merge = merge_commit.is_some() && record.touched_by.as_ref() == merge_commit;
-            by_merge && record.differs() && matches!(record.pending, None | Some(ChangeKey::Push(_)))
-        };
-        for state in self.ledger.states_where(mistaken) {
-            self.ledger.edit(&state, |record| record.pending = Some(me));
         }
     }
 

@@ -61,7 +61,13 @@ impl Subject {
         self.names().map(|layer| (layer.rules.apply, &layer.rules.require)).chain(former)
     }
 
-    pub fn trigger(&self) -> Trigger {
+    /// `apply: never`
+    pub fn plans_only(&self) -> bool {
+        self.own_trigger() == Trigger::Never
+    }
+
+    /// By its own rules, whatever holds back the layers before it.
+    pub fn own_trigger(&self) -> Trigger {
         let strictness = |trigger: &Trigger| match trigger {
             Trigger::Approval => 0,
             Trigger::Merge => 1,
@@ -84,7 +90,7 @@ impl Round<'_> {
             gate.block(Blocker::Stopped);
             return gate;
         }
-        if subject.trigger() == Trigger::Never {
+        if subject.plans_only() {
             return gate;
         }
         if self.stage == Stage::Open && self.facts.pull.as_ref().is_some_and(|pull| pull.draft) {
@@ -134,7 +140,7 @@ impl Round<'_> {
     pub fn is_outstanding(&self, item: &Item, subject: &Subject) -> bool {
         match item.phase {
             Phase::Applied(_) | Phase::Settled | Phase::Superseded => false,
-            _ if subject.trigger() == Trigger::Never && self.is_on_branch() => false,
+            _ if subject.plans_only() && self.is_on_branch() => false,
             _ => !item.has_nothing_to_do() || subject.needs_full_plan(item),
         }
     }
@@ -180,10 +186,10 @@ impl Round<'_> {
 
     /// A layer is never applied before the merge if one that goes before it is not.
     pub fn trigger(&self, item: &Item, subject: &Subject) -> Trigger {
-        let held_back = || self.ahead_of(item, subject).any(|(_, its)| its.trigger() != Trigger::Approval);
+        let held_back = || self.ahead_of(item, subject).any(|(_, its)| its.own_trigger() != Trigger::Approval);
         // Its own apply outdates the plans of other layers, which must not turn round and hold it back.
         let begun = matches!(item.phase, Phase::Applying(_));
-        match subject.trigger() {
+        match subject.own_trigger() {
             Trigger::Approval if self.stage == Stage::Open && !begun && held_back() => Trigger::Merge,
             trigger => trigger,
         }

@@ -28,7 +28,7 @@ pub struct Standing {
     pub default_branch: String,
     /// The tracked branches, as far as the records have followed them.
     pub tips: BTreeMap<String, Oid>,
-    /// Set while the default branch's layers cannot be worked out. The tips stay where they last could.
+    /// Set while a tracked branch's layers cannot be worked out. The tips stay where they last could.
     pub broken: Option<Broken>,
     /// The hash of the platform team's rules that the tips were read by.
     pub platform_rules: Option<Digest>,
@@ -42,6 +42,9 @@ pub struct Broken {
     pub stop: Stop,
     /// Of the default branch.
     pub tip: Oid,
+    /// The branch at fault and its tip, if that is another.
+    #[serde(default)]
+    pub elsewhere: Option<(String, Oid)>,
     /// The change whose issue says so.
     pub told_in: ChangeKey,
 }
@@ -59,8 +62,12 @@ pub struct Freeze {
 
 impl Freeze {
     pub fn covers(&self, layer: &Layer) -> bool {
-        let selected = || self.selectors.iter().any(|word| Selector::parse(word).matches(layer));
-        !self.lifted.contains(&layer.state) && (self.states.contains(&layer.state) || selected())
+        self.covers_state(&layer.state, |selector| selector.matches(layer))
+    }
+
+    pub fn covers_state(&self, state: &StateKey, is_selected_by: impl Fn(&Selector) -> bool) -> bool {
+        let selected = || self.selectors.iter().any(|word| is_selected_by(&Selector::parse(word)));
+        !self.lifted.contains(state) && (self.states.contains(state) || selected())
     }
 }
 
@@ -80,6 +87,9 @@ pub struct LayerRecord {
     pub dirty: bool,
     /// Terrace no longer looks after this state: its layer is ignored, or now has another state.
     pub retired: bool,
+    /// It differed from its branch when the rules took it away from Terrace, and does again if they give it back.
+    #[serde(default)]
+    pub parked: bool,
     pub generation: u64,
     pub lock: Option<Lock>,
     /// The change whose apply or force-unlock is queued or running.
@@ -148,6 +158,7 @@ impl LayerRecord {
             baseline_digest: None,
             dirty: false,
             retired: false,
+            parked: false,
             generation: 0,
             lock: None,
             busy: None,
@@ -164,9 +175,15 @@ impl LayerRecord {
         }
     }
 
+    /// For when the layer's code is not at hand. A name that .terrace.yml gave it does not tell its folder.
+    pub fn is_selected_by(&self, selector: &Selector) -> bool {
+        let dir = self.name.rsplit_once(':').map_or(&*self.name, |(dir, _)| dir);
+        selector.matches_parts(&self.name, dir, self.environment.as_deref())
+    }
+
     /// Whether what is live may differ from the tracked branch.
     pub fn differs(&self) -> bool {
-        !self.retired && (self.dirty || self.tip != self.baseline_digest)
+        !self.retired && !self.parked && (self.dirty || self.tip != self.baseline_digest)
     }
 
     /// An apply that is under way is about to move the baseline.
@@ -220,7 +237,11 @@ impl Ledger {
     }
 
     pub fn ripple_since(&self, earlier: &Self) -> Ripple {
-        let concerned = |record: &LayerRecord| [record.pending, record.drift].into_iter().flatten();
+        let concerned = |record: &LayerRecord| {
+            // A closed pull request watches nothing, and may be waiting for another's apply to let go of its lock.
+            let releasing = record.lock.filter(|lock| lock.ending.is_some()).map(|lock| ChangeKey::Pull(lock.holder));
+            [record.pending, record.drift, releasing].into_iter().flatten()
+        };
         let (mut changes, mut states) = (BTreeSet::new(), Vec::new());
         for (state, record) in self.edited_since(earlier) {
             changes.extend(concerned(record).chain(earlier.get(state).into_iter().flat_map(concerned)));

@@ -1,5 +1,7 @@
 //! Keeps a layer for the pull request that has begun to apply it, so that no other change undoes its work unseen.
 
+use std::collections::BTreeSet;
+
 use super::{
     AuditEvent, Blocker, LayerRecord, Lock, LockEnd, Reply, Said, Stage,
     change::{Item, Phase},
@@ -21,17 +23,17 @@ impl Round<'_> {
     fn needs_lock(&self, item: &Item, subject: &Subject) -> bool {
         let was_idle = item.plan.as_ref().is_some_and(|plan| !plan.has_changes()) && item.phase == Phase::Outdated;
         let idle = was_idle || item.has_nothing_to_do();
-        self.is_outstanding(item, subject) && subject.trigger() != Trigger::Never && !item.is_on_trial() && !idle
+        self.is_outstanding(item, subject) && !subject.plans_only() && !item.is_on_trial() && !idle
     }
 
     pub fn lock_in_the_way(&self, item: &Item, subject: &Subject) -> Option<Blocker> {
         if let Some(by) = self.holder_elsewhere(item) {
             return Some(Blocker::Locked { by });
         }
-        if self.stage != Stage::Open || subject.trigger() != Trigger::Approval {
+        if self.stage != Stage::Open || subject.own_trigger() != Trigger::Approval {
             return None;
         }
-        let (layer, by) = self.each().find_map(|(other, its)| {
+        let (layer, by) = self.locked_elsewhere.iter().filter_map(|name| self.get(name)).find_map(|(other, its)| {
             Some((&its.layer.name, self.holder_elsewhere(other).filter(|_| self.needs_lock(other, its))?))
         })?;
         (!self.holds_a_lock()).then(|| Blocker::SiblingLocked { layer: layer.clone(), by })
@@ -100,21 +102,44 @@ impl Round<'_> {
         let under_way = locks().any(|lock| lock.applied)
             || self.change.live_applies().next().is_some()
             || self.change.items.values().any(|item| item.request.is_some());
+        let with_work = self.change.items.values().filter(|item| !item.has_nothing_to_do());
+        let with_work: BTreeSet<_> = with_work.map(|item| item.state.clone()).collect();
+        let mut released = BTreeSet::new();
         for state in &held {
             let Some(record) = self.ledger.get(state).filter(|record| record.busy.is_none()) else { continue };
             let Some(lock) = record.lock else { continue };
-            let has_work = self.change.items.values().any(|item| item.state == *state && !item.has_nothing_to_do());
-            let needed = lock.applied || (under_way && has_work);
+            let needed = lock.applied || (under_way && with_work.contains(state));
             if let Some(end) = lock.ending.or((!needed).then_some(LockEnd::Unmerged)) {
                 self.release(state, lock, end);
+                released.insert(state);
+            }
+        }
+        if !released.is_empty() {
+            self.keep_plans_valid(&released);
+        }
+    }
+
+    /// Releasing a lock raises its layer's generation, which must not outdate the holder's own plans.
+    fn keep_plans_valid(&mut self, released: &BTreeSet<&StateKey>) {
+        for name in Vec::from_iter(self.change.items.keys().cloned()) {
+            let Some(subject) = self.change.items.get(&name).and_then(|item| self.subject(&name, &item.state)) else {
+                continue;
+            };
+            let Some(footing) = self.change.items.get_mut(&name).and_then(Item::footing_mut) else { continue };
+            for state in subject.states().filter(|state| released.contains(state)).collect::<BTreeSet<_>>() {
+                *footing.generations.entry(state.clone()).or_default() += 1;
             }
         }
     }
 
     fn release(&mut self, state: &StateKey, lock: Lock, end: LockEnd) {
         let (me, generation) = (self.facts.key, self.ledger.generation(state));
+        let catalog = &self.facts.code.catalog;
         self.ledger.edit(state, |record| {
             (record.lock, record.generation) = (None, generation + 1);
+            // The pull request applied it, and then gave its layer another state, as the summary warned.
+            let readdressed = catalog.by_state(state).is_none() && catalog.get(&record.name).is_some();
+            record.retired |= end == LockEnd::Merged && record.tip.is_none() && readdressed;
             match end {
                 LockEnd::Merged if lock.applied && record.differs() => record.pending = record.pending.or(Some(me)),
                 // Equal inputs prove nothing here: the apply may have been a destroy or a replacement.
@@ -125,19 +150,6 @@ impl Round<'_> {
                 _ => {}
             }
         });
-        // Releasing its own lock leaves a change's plans valid.
-        for name in Vec::from_iter(self.change.items.keys().cloned()) {
-            let Some(subject) = self.change.items.get(&name).and_then(|item| self.subject(&name, &item.state)) else {
-                continue;
-            };
-            if subject.states().any(|its| its == state) {
-                self.edit(&name, |item| {
-                    if let Some(footing) = item.footing_mut() {
-                        *footing.generations.entry(state.clone()).or_default() += 1;
-                    }
-                });
-            }
-        }
         let name = self.ledger.get(state).map(|record| record.name.clone());
         self.audit(None, name.as_ref(), None, AuditEvent::Unlocked { end });
     }

@@ -22,6 +22,7 @@ mod locks;
 mod obey;
 mod obstacles;
 mod outreach;
+mod pending;
 mod planning;
 mod present;
 mod replanning;

@@ -8,17 +8,12 @@ use super::{
     round::Round,
     terms::layer_owners,
 };
-use crate::{
-    ids::LayerName,
-    layers::{Config, Trigger},
-    owners::Owner,
-    run::Outcome,
-};
+use crate::{ids::LayerName, layers::Config, owners::Owner, run::Outcome};
 
 impl Round<'_> {
     /// Whether the layer stays as it is until a person acts. One that is only ever planned is nobody's concern.
     fn is_stuck(&self, row: &Row) -> bool {
-        let plans_only = self.subjects.get(&row.layer).is_some_and(|subject| subject.trigger() == Trigger::Never);
+        let plans_only = self.subjects.get(&row.layer).is_some_and(|subject| subject.plans_only());
         !(plans_only || row.status.is_running() || row.status.is_done() || row.status == Status::Waiting)
     }
 
@@ -77,19 +72,23 @@ impl Round<'_> {
                     run,
                 });
             }
-            // A change is kept for the next round as long as it has had no issue. New drift gets a new one.
             if state == IssueState::Done || rows.iter().any(|row| row.status == Status::Superseded) {
-                for name in self.names() {
-                    if self.change.items.get(&name).is_some_and(|item| matches!(item.phase, Phase::Planning { .. })) {
-                        self.interrupt(&name, Phase::Settled);
-                    }
-                }
-                for state in self.ledger.states_where(|record| record.drift == Some(me)) {
-                    self.ledger.edit(&state, |record| record.drift = None);
-                }
+                self.end_drift();
             }
         }
         Some(Issue { layer, state })
+    }
+
+    /// A change is kept for the next round as long as it has had no issue. After this, new drift gets a new one.
+    fn end_drift(&mut self) {
+        for name in self.names() {
+            if self.change.items.get(&name).is_some_and(|item| matches!(item.phase, Phase::Planning { .. })) {
+                self.interrupt(&name, Phase::Settled);
+            }
+        }
+        for state in self.ledger.states_where(|record| record.drift == Some(self.facts.key)) {
+            self.ledger.edit(&state, |record| record.drift = None);
+        }
     }
 
     /// A batch lasts until nothing more will be applied, or planned again, without a person's word.
@@ -119,7 +118,7 @@ impl Round<'_> {
             let wanted = self
                 .subjects
                 .get(&row.layer)
-                .is_some_and(|subject| subject.layer.rules.approval_issue && subject.trigger() != Trigger::Never);
+                .is_some_and(|subject| subject.layer.rules.approval_issue && !subject.plans_only());
             let over = row.status.is_done() || self.stage == Stage::Closed;
             if wanted && !over && row.plan.is_some() {
                 self.change.told.own_issues.insert(row.layer.clone());
@@ -142,7 +141,7 @@ impl Round<'_> {
         let Some(pull) = self.facts.pull.as_ref().filter(|pull| !pull.draft && self.stop.is_none()) else { return };
         let mut wanted = BTreeSet::new();
         for row in rows.iter().filter(|row| row.plan.is_some() && !row.status.is_done()) {
-            let Some(subject) = self.subjects.get(&row.layer).filter(|it| it.trigger() != Trigger::Never) else {
+            let Some(subject) = self.subjects.get(&row.layer).filter(|it| !it.plans_only()) else {
                 continue;
             };
             wanted.extend(self.missing_owners(&row.missing));

@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     ids::LayerName,
-    layers::{Mode, Trigger},
-    run::{Job, PlanOptions, Priority, RunSpec},
+    layers::Mode,
+    run::{Job, Priority, RunSpec},
 };
 
 impl Round<'_> {
@@ -92,7 +92,7 @@ impl Round<'_> {
     }
 
     fn is_due(&self, item: &Item, subject: &Subject) -> bool {
-        let plans_only = subject.trigger() == Trigger::Never && self.is_on_branch();
+        let plans_only = subject.plans_only() && self.is_on_branch();
         if !(self.is_responsible_for(item) || plans_only) || !Self::is_plannable(item, subject) {
             return false;
         }
@@ -147,34 +147,5 @@ impl Round<'_> {
     fn edited_inputs(&self, item: &Item, subject: &Subject) -> Vec<String> {
         let own_files = self.facts.code.own_files.keys().filter(|path| subject.layer.inputs.contains(path));
         if subject.destroys(item) { Vec::new() } else { own_files.cloned().collect() }
-    }
-
-    /// Brings the baseline up to code that is on the branch and has nothing to do, and lets go of finished layers.
-    pub fn settle(&mut self) {
-        if !self.is_on_branch() || !self.may_run() {
-            return;
-        }
-        for name in self.in_order() {
-            let Some((item, subject)) = self.get(&name).filter(|(item, _)| self.is_responsible_for(item)) else {
-                continue;
-            };
-            // Its plan may yet come to something when the layers before it are applied.
-            let alone = self.awaited_layers(item, subject).is_empty() && self.holder_elsewhere(item).is_none();
-            let state = item.state.clone();
-            if item.has_nothing_to_do() && self.is_outstanding(item, subject) {
-                // The plan was partial, and the rest of the code must not stay unapplied in silence.
-                self.edit(&name, |item| (item.phase, item.flags) = (Phase::Unplanned, PlanOptions::default()));
-            } else if item.has_nothing_to_do() && alone {
-                let live = (!subject.removed).then(|| subject.layer.inputs.clone());
-                self.ledger.edit(&state, |record| record.set_baseline(live));
-                self.edit(&name, |item| (item.phase, item.request) = (Phase::Settled, None));
-            }
-            if let Some(item) = self.change.items.get(&name).cloned()
-                && matches!(item.phase, Phase::Applied(_) | Phase::Settled)
-            {
-                self.give_up_claim(&item);
-            }
-            self.note_authors(&name);
-        }
     }
 }

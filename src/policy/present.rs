@@ -209,11 +209,22 @@ impl Round<'_> {
     }
 
     fn remarks(&self, subject: &Subject) -> Vec<String> {
-        let layer = &subject.layer;
-        let readdressed =
-            self.facts.code.base.get(&layer.name).is_some_and(|old| old.state != layer.state && old.faults.is_empty());
-        let warning = "The address of its state changes. Whatever the old state holds stays as it is, unmanaged.";
-        layer.notes.iter().cloned().chain(readdressed.then(|| warning.to_owned())).collect()
+        let (layer, base) = (&subject.layer, &self.facts.code.base);
+        let readdressed = base.get(&layer.name).is_some_and(|old| old.state != layer.state && old.faults.is_empty())
+            || self
+                .facts
+                .code
+                .vanished
+                .values()
+                .any(|old| old.layer.name == layer.name && old.layer.state != layer.state);
+        let readdressed = readdressed.then(|| {
+            "The address of its state changes. Whatever the old state holds stays as it is, unmanaged.".into()
+        });
+        let moved = subject.former.as_ref().filter(|former| former.state != layer.state).map(|former| {
+            let name = &former.name;
+            format!("It is taken for `{name}`, moved, since their backends are alike. If it has a state of its own, whatever the old one holds stays as it is, unmanaged.")
+        });
+        layer.notes.iter().cloned().chain(readdressed).chain(moved).collect()
     }
 
     fn checks(&self, rows: &[Row], on_trial: usize) -> Option<Checks> {

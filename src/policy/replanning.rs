@@ -7,10 +7,7 @@ use super::{
     round::Round,
     select::Among,
 };
-use crate::{
-    layers::{Mode, Trigger},
-    run::PlanOptions,
-};
+use crate::{layers::Mode, run::PlanOptions};
 
 impl Round<'_> {
     pub fn plan(&mut self, said: &Said, selectors: &[String], flags: &PlanOptions) -> Obeyed {
@@ -55,7 +52,10 @@ impl Round<'_> {
         let (name, me) = (&picked.name, self.facts.key);
         let one = || vec![name.clone()];
         let subject = self.subject(name, &picked.state).ok_or_else(|| Reply::Superseded(one()))?;
-        let claims = self.is_on_branch() && subject.trigger() != Trigger::Never;
+        if !subject.names().any(|layer| self.is_tracked_here(layer)) {
+            return Err(Reply::Superseded(one()));
+        }
+        let claims = self.is_on_branch() && !subject.plans_only();
         let taken = |it: &LayerRecord| it.pending != Some(me) && it.may_differ();
         if claims && self.ledger.get(&picked.state).is_some_and(taken) {
             return Err(Reply::Superseded(one()));

@@ -33,6 +33,24 @@ pub struct Report {
     pub issue: Option<Issue>,
 }
 
+impl Report {
+    /// For a pull request of which nothing is known but its head.
+    pub fn undecided(commit: Oid) -> Self {
+        Self {
+            stage: Stage::Open,
+            branch: String::new(),
+            commit,
+            head_sight: None,
+            stop: None,
+            notes: Vec::new(),
+            rows: Vec::new(),
+            checks: Some(Checks { plan: CheckState::InProgress, apply: CheckState::InProgress }),
+            queue_commit: None,
+            issue: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use chrono::TimeDelta;
 
 use super::{
-    AuditEvent, Reply, RequestKind, Said,
+    AuditEvent, PullState, Reply, RequestKind, Said,
     change::{ApplyProgress, Item, Joined, Phase, Picked, Request},
     obey::Obeyed,
     round::{Round, Subject},
     select::Among,
 };
-use crate::ids::LayerName;
+use crate::{ids::LayerName, layers::Trigger};
 
 /// Allows for GitHub's clock and ours, and for the time that it takes to notice a push.
 const CLOCK_SLACK: TimeDelta = TimeDelta::seconds(5);
@@ -39,6 +39,9 @@ impl Round<'_> {
         if said.comment < self.change.cancelled_by {
             return Err(Reply::Overtaken);
         }
+        // A comment can be delivered after a merge that came later.
+        let state = self.facts.pull.as_ref().map(|pull| &pull.state);
+        let before_merge = matches!(state, Some(PullState::Merged { at, .. }) if said.at < *at);
         let grants = |(item, subject): &(&Item, &Subject)| {
             let aimed_at_it = match item.open_plan() {
                 Some(plan) => plan.has_changes() && self.was_shown_before(&plan.sight(), said.at),
@@ -52,6 +55,7 @@ impl Round<'_> {
             can_go
                 && (aimed_at_it || unseen)
                 && self.allows(RequestKind::Comment, item, subject)
+                && !(before_merge && subject.own_trigger() == Trigger::Manual)
                 && self.gate(item, subject).is_open()
                 // A comment can be delivered after a review that was given later.
                 && self.gate_as_of(item, subject, said.at).is_open()
@@ -68,9 +72,12 @@ impl Round<'_> {
         }
         self.change.resumed_by = self.change.resumed_by.max(said.comment);
         for name in &granted {
-            self.edit(name, |item| {
-                item.request.get_or_insert(Request::new(RequestKind::Comment, Some(said.by.clone())));
-            });
+            let stands = |(item, subject): (&Item, &Subject)| {
+                item.request.as_ref().is_some_and(|request| self.allows(request.kind, item, subject))
+            };
+            if !self.get(name).is_some_and(stands) {
+                self.edit(name, |item| item.request = Some(Request::new(RequestKind::Comment, Some(said.by.clone()))));
+            }
         }
         self.audit(Some(&said.by), None, None, AuditEvent::ApplyRequested { layers: granted.into_iter().collect() });
         Ok(())

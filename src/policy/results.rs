@@ -114,7 +114,7 @@ impl<'a> Round<'a> {
             end_apply(item, apply, outcome, generation);
         }
         if status == Some(Status::Applied) {
-            self.ripple(apply);
+            self.revisit_followers(apply);
         }
     }
 
@@ -166,7 +166,7 @@ impl<'a> Round<'a> {
     }
 
     /// Plans that are not applied yet expire by their generations. This sees to the layers that have none open.
-    fn ripple(&mut self, apply: &Apply) {
+    fn revisit_followers(&mut self, apply: &Apply) {
         let catalog = &self.facts.code.catalog;
         let Some(applied) = catalog.by_state(&apply.state) else { return };
         let request = self.merge_request();

@@ -73,6 +73,7 @@ pub fn decide(change: &Change, ledger: &Ledger, facts: &Facts) -> Result<Decisio
         change: change.clone(),
         ledger: ledger.clone(),
         subjects: BTreeMap::new(),
+        locked_elsewhere: Vec::new(),
         stage: Round::stage_of(change, ledger, facts),
         stop: None,
         effects: Effects::default(),
@@ -103,6 +104,8 @@ pub(super) struct Round<'a> {
     pub ledger: Ledger,
     /// The code of each item. One whose layer cannot be found has none, and goes nowhere.
     pub subjects: BTreeMap<LayerName, Arc<Subject>>,
+    /// Those of them that another pull request has locked.
+    pub locked_elsewhere: Vec<LayerName>,
     pub stage: Stage,
     pub stop: Option<Stop>,
     pub effects: Effects,
@@ -110,7 +113,7 @@ pub(super) struct Round<'a> {
 
 pub(super) struct Subject {
     pub layer: Arc<Layer>,
-    /// The same layer on the base branch, if the pull request moves it.
+    /// The same layer on the base branch, if the pull request moves it or changes who its own owners are.
     pub former: Option<Arc<Layer>>,
     /// What its former names ask for, once a move is merged.
     pub former_conditions: Vec<Conditions>,
@@ -118,8 +121,9 @@ pub(super) struct Subject {
     /// `layer` and `source` are then as they last were.
     pub removed: bool,
     pub predecessors: Vec<Arc<Layer>>,
-    /// The hashes of its inputs and of its settings.
+    /// The hash of its inputs.
     pub code: Digest,
+    /// The hash of those and of its settings.
     pub settings: Digest,
 }
 
@@ -163,6 +167,8 @@ impl Round<'_> {
     fn take_stock(&mut self) {
         self.release_locks();
         self.find_scope();
+        let locked = self.each().filter(|(item, _)| self.holder_elsewhere(item).is_some());
+        self.locked_elsewhere = locked.map(|(_, subject)| subject.layer.name.clone()).collect();
         self.expire_plans();
     }
 

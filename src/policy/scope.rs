@@ -73,7 +73,9 @@ impl Round<'_> {
         Some(Subject {
             code: if removed { Digest::of(["removed"]) } else { layer.inputs.digest() },
             settings: layer.plan_digest(),
-            former: find(&code.base).filter(|former| former.name != layer.name),
+            former: find(&code.base)
+                .or_else(|| code.base.counterpart(&layer, catalog).cloned())
+                .filter(|former| former.name != layer.name || former.owner_path() != layer.owner_path()),
             former_conditions: self
                 .ledger
                 .get(state)
@@ -112,7 +114,8 @@ impl Round<'_> {
         };
         let vanished = code.vanished.values().map(|it| &it.layer).filter(|old| applied_here(&old.state));
         for old in code.base.layers().iter().filter(|old| still_live(old)).chain(vanished) {
-            if code.catalog.by_state(&old.state).is_none() && code.catalog.get(&old.name).is_none() {
+            let lives_on = code.catalog.by_state(&old.state).or(code.catalog.get(&old.name));
+            if lives_on.or_else(|| code.catalog.counterpart(old, &code.base)).is_none() {
                 wanted.entry(old.name.clone()).or_insert_with(|| old.clone());
             }
         }
@@ -126,73 +129,6 @@ impl Round<'_> {
                 self.join(layer, Joined::Affected);
             }
         }
-    }
-
-    fn scope_on_branch(&mut self) {
-        let me = Some(self.facts.key);
-        for state in self.ledger.states_where(|record| record.pending == me || record.drift == me) {
-            let Some(subject) = self.ledger.get(&state).and_then(|record| self.subject(&record.name, &state)) else {
-                continue;
-            };
-            let known = self.change.items.iter().find(|(_, item)| item.state == state).map(|(name, _)| name.clone());
-            match known.and_then(|name| self.change.items.remove(&name)) {
-                Some(item) => drop(self.change.items.insert(subject.layer.name.clone(), item)),
-                None => self.join(&subject.layer, Joined::Affected),
-            }
-            if self.facts.pull.is_none() {
-                self.change.told.title.get_or_insert(subject.layer.name.clone());
-            }
-        }
-        for name in Vec::from_iter(self.change.items.keys().cloned()) {
-            self.keep_or_hand_over(&name);
-        }
-    }
-
-    fn keep_or_hand_over(&mut self, name: &LayerName) {
-        let Some(item) = self.change.items.get(name).cloned() else { return };
-        let subject = self.subject(name, &item.state);
-        let plans_only =
-            subject.as_ref().is_some_and(|subject| subject.trigger() == Trigger::Never && !subject.removed);
-        let ended = matches!(item.phase, Phase::Applied(_) | Phase::Settled | Phase::Superseded | Phase::Applying(_));
-        if ended || plans_only || (subject.is_some() && self.is_responsible_for(&item)) {
-            return;
-        }
-        let free = self.record(&item).is_some_and(|record| record.pending.is_none() && !record.differs());
-        if free && item.has_nothing_to_do() {
-            self.edit(name, |item| (item.phase, item.request) = (Phase::Settled, None));
-        } else if free && subject.is_some_and(|subject| !subject.removed) && item.joined != Joined::Affected {
-            self.claim(&item);
-        } else if item.is_on_trial() {
-            self.leave(name);
-        } else {
-            self.note_authors(name);
-            self.interrupt(name, Phase::Superseded);
-            self.edit(name, |item| item.request = None);
-        }
-    }
-
-    /// Those who wrote code that is merged and not applied cannot approve the change that it rides along with.
-    pub fn note_authors(&mut self, name: &str) {
-        let item = self.change.items.get(name).filter(|item| self.record(item).is_some_and(|record| record.differs()));
-        if let Some(subject) = item.and_then(|item| self.subject(name, &item.state)) {
-            let authors = self.pull_authors(&subject);
-            self.ledger.edit(&subject.layer.state, |record| record.authors.extend(authors));
-        }
-    }
-
-    /// Makes this the pending change of a layer whose code is live, so that no other plans it meanwhile.
-    pub fn claim(&mut self, item: &Item) {
-        let me = self.facts.key;
-        self.ledger.edit(&item.state, |record| record.pending = Some(me));
-    }
-
-    pub fn give_up_claim(&mut self, item: &Item) {
-        let me = Some(self.facts.key);
-        self.ledger.edit(&item.state, |record| {
-            if record.pending == me && !record.differs() {
-                (record.pending, record.abandoned_by) = (None, None);
-            }
-        });
     }
 
     /// Code that reaches the branch asks for its own apply. Drift and the way back ask for nothing.

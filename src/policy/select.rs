@@ -58,6 +58,13 @@ impl Round<'_> {
         if picked.is_empty() {
             let selector = Selector::parse(word);
             picked.extend(self.candidates(among).into_iter().filter(|it| selector.matches(it)).map(|it| as_picked(it)));
+            let unread = self.change.items.iter().filter(|(name, _)| !self.subjects.contains_key(*name));
+            let selected = unread.filter(|(_, item)| self.record(item).is_some_and(|it| it.is_selected_by(&selector)));
+            picked.extend(selected.map(|(name, it)| Picked {
+                name: name.clone(),
+                state: it.state.clone(),
+                named: false,
+            }));
         }
         if among == Among::ChangeOrNamed {
             picked.retain(|it| it.named || self.change.items.contains_key(&it.name));
@@ -89,7 +96,9 @@ impl Round<'_> {
     pub fn are_selectors(&self, said: &Said, words: &[String]) -> bool {
         words.iter().all(|word| {
             let like_plan_id = word.len() == 8 && word.chars().all(|c| c.is_ascii_hexdigit());
-            like_plan_id || word.contains('/') || !self.pick(said, word, Among::Repository).is_empty()
+            let selector = Selector::parse(word);
+            let is_known = || self.ledger.records().any(|(_, it)| it.exists() && it.is_selected_by(&selector));
+            like_plan_id || word.contains('/') || !self.pick(said, word, Among::Repository).is_empty() || is_known()
         })
     }
 }

@@ -44,6 +44,11 @@ impl Changed {
         let shared = |path: &str| catalog.is_shared(path) || (!layer.inputs.contains(path) && has_siblings());
         Self { concerns_layer_owners: paths.is_empty() || paths.iter().any(|p| !inside(p) || shared(p)), paths }
     }
+
+    /// Deleting the other layers that read a file must not take away this one's owners' say in it.
+    pub fn was_shared_in(&self, earlier: &Catalog) -> bool {
+        self.paths.iter().any(|path| earlier.is_shared(path))
+    }
 }
 
 impl Terms {

@@ -7,7 +7,6 @@ use super::{
     round::{Round, Subject},
     select::Among,
 };
-use crate::layers::Trigger;
 
 impl Round<'_> {
     fn record_verdict(&mut self, said: &Said, stance: Stance, layers: Option<Vec<Picked>>) {
@@ -27,7 +26,7 @@ impl Round<'_> {
         let lifts_denial = names.iter().any(|name| self.is_denied_by_speaker(said, name));
         let (mut counted, mut discounted, mut adds) = (Vec::new(), Vec::new(), false);
         for it in &picked {
-            let Some((item, subject)) = self.get(&it.name).filter(|(_, its)| its.trigger() != Trigger::Never) else {
+            let Some((item, subject)) = self.get(&it.name).filter(|(_, its)| !its.plans_only()) else {
                 continue;
             };
             if let Some(why) = self.discount(item, subject, &said.by, said.at) {
@@ -94,7 +93,7 @@ impl Round<'_> {
                 self.audit(Some(&review.by), None, None, AuditEvent::Denied { layers: self.names() });
                 continue;
             }
-            let needy = self.each().filter(|(_, its)| its.layer.rules.approvals > 0 && its.trigger() != Trigger::Never);
+            let needy = self.each().filter(|(_, its)| its.layer.rules.approvals > 0 && !its.plans_only());
             let judged =
                 needy.map(|(item, its)| (its.layer.name.clone(), self.discount(item, its, &review.by, review.at)));
             let (mut layers, mut early) = (Vec::new(), Vec::new());

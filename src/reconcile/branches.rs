@@ -1,7 +1,7 @@
 //! Fetches a repository, and has the ledger follow its tracked branches.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -11,26 +11,23 @@ use chrono::Utc;
 use super::{
     Pass,
     code::{config_blob, owners_blob},
+    landings::Mergers,
 };
 use crate::{
     code::Code,
-    ids::{Digest, IssueNumber, Oid, UserId},
+    ids::{Digest, IssueNumber, Oid},
     layers::Catalog,
-    policy::{self, Branch, EarlierRules, Landing, Ledger, Snapshot, Stop},
+    policy::{self, Branch, EarlierRules, Ledger, Snapshot, Trouble},
     run::Source,
     store::{self, pushes::Push},
 };
 
-/// How many commits are traced to their pull requests in one pass. Older ones count as pushed directly.
-const LOOKUPS: usize = 200;
-
 /// A pass's work on the branches, which is committed as one.
-struct Following {
-    ledger: Ledger,
-    /// The pull request that merged a commit into a branch.
-    pulls: HashMap<(String, Oid), Option<(IssueNumber, UserId)>>,
+pub(super) struct Following {
+    pub ledger: Ledger,
+    pub mergers: Mergers,
     merged: BTreeSet<IssueNumber>,
-    counted: Vec<i64>,
+    pub counted: Vec<i64>,
 }
 
 impl Pass<'_> {
@@ -47,14 +44,14 @@ impl Pass<'_> {
 
         let mut work = Following {
             ledger: self.ledger.clone(),
-            pulls: HashMap::new(),
+            mergers: Mergers::default(),
             merged: BTreeSet::new(),
             counted: Vec::new(),
         };
         if let Some(tip) = heads.get(&default) {
             work.ledger.standing.default_branch = default;
-            let stop = self.follow_all(&mut work, tip, &heads, newest_push).await?;
-            policy::set_broken(&mut work.ledger, stop, tip);
+            let trouble = self.follow_all(&mut work, tip, &heads, newest_push).await?;
+            policy::set_broken(&mut work.ledger, trouble, tip);
         }
 
         let mut tx = self.begin().await?;
@@ -79,12 +76,12 @@ impl Pass<'_> {
         rules: &Oid,
         heads: &BTreeMap<String, Oid>,
         newest_push: i64,
-    ) -> Result<Option<Stop>> {
+    ) -> Result<Option<Trouble>> {
         let source = |tip: &Oid| Source { base: tip.clone(), head: None, rules: rules.clone() };
         let default = work.ledger.standing.default_branch.clone();
         let main = match self.load(&source(rules)).await? {
             Ok(code) => code,
-            Err(stop) => return Ok(Some(stop)),
+            Err(stop) => return Ok(Some((stop, None))),
         };
         // A layer that exists on its own branch alone is not in this catalog, so the branches followed so far stay.
         let named = main.catalog.layers().iter().filter_map(|layer| layer.rules.branch.as_ref());
@@ -93,7 +90,7 @@ impl Pass<'_> {
         for (name, tip) in heads.iter().filter(|(name, _)| names.contains(name)) {
             let code = match self.load(&source(tip)).await? {
                 Ok(code) => code,
-                Err(stop) => return Ok(Some(stop)),
+                Err(stop) => return Ok(Some((stop, Some((name.clone(), tip.clone()))))),
             };
             let deploys = code.catalog.layers().iter().any(|layer| policy::tracked_branch(layer, &default) == name);
             if *name == default || deploys || self.ledger.records().any(|(_, it)| it.branch == *name && it.exists()) {
@@ -196,70 +193,5 @@ impl Pass<'_> {
 
     async fn catalog_if_possible(&self, source: &Source) -> Result<Arc<Catalog>> {
         Ok(self.load_if_possible(source).await?.map(|code| code.catalog.clone()).unwrap_or_default())
-    }
-
-    /// Those of the commits that touch any layer, with their pull requests.
-    async fn landings(
-        &self,
-        work: &mut Following,
-        branch: &str,
-        catalogs: &[&Catalog],
-        commits: &[(Oid, Vec<String>)],
-    ) -> Result<Vec<Landing>> {
-        let inputs: HashSet<_> =
-            catalogs.iter().flat_map(|it| it.layers()).flat_map(|layer| layer.inputs.paths()).collect();
-        let mut landings = Vec::new();
-        for (commit, paths) in commits.iter().rev() {
-            if paths.iter().any(|path| inputs.contains(path.as_str())) {
-                let pull = self.pull_of(work, branch, commit).await?;
-                landings.push(Landing { commit: commit.clone(), paths: paths.clone(), pull });
-            }
-        }
-        landings.reverse();
-        Ok(landings)
-    }
-
-    /// A merge is a push too, but makes the one who merged no author.
-    async fn count_pushes(&self, work: &mut Following, name: &str, catalog: &Catalog, pushes: &[Push]) -> Result<()> {
-        work.counted.extend(pushes.iter().map(|push| push.id));
-        if pushes.is_empty() || !work.ledger.records().any(|(_, record)| record.branch == name && record.may_differ()) {
-            return Ok(());
-        }
-        for push in pushes {
-            let paths = self.pushed_directly(work, name, push).await?;
-            policy::count_push(&mut work.ledger, name, catalog, push.by.id, paths.as_ref());
-        }
-        Ok(())
-    }
-
-    /// None if git can no longer tell.
-    async fn pushed_directly(
-        &self,
-        work: &mut Following,
-        branch: &str,
-        push: &Push,
-    ) -> Result<Option<BTreeSet<String>>> {
-        let Some(before) = &push.before else { return Ok(None) };
-        if !self.obtain(before).await? || !self.obtain(&push.after).await? {
-            return Ok(None);
-        }
-        if !self.git.is_ancestor(before, &push.after).await? {
-            return Ok(Some(self.git.changed_paths(before, &push.after).await?.into_iter().collect()));
-        }
-        let mut pushed = BTreeSet::new();
-        for (commit, paths) in self.git.first_parents(before, &push.after).await? {
-            if self.pull_of(work, branch, &commit).await?.is_none() {
-                pushed.extend(paths);
-            }
-        }
-        Ok(Some(pushed))
-    }
-
-    async fn pull_of(&self, work: &mut Following, branch: &str, commit: &Oid) -> Result<Option<(IssueNumber, UserId)>> {
-        let key = (branch.to_owned(), commit.clone());
-        if !work.pulls.contains_key(&key) && work.pulls.len() < LOOKUPS {
-            work.pulls.insert(key.clone(), self.github.merged_by_pull(commit, branch).await?);
-        }
-        Ok(work.pulls.get(&key).copied().flatten())
     }
 }

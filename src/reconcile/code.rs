@@ -18,6 +18,11 @@ use crate::{
 /// By the id of the file's blob.
 static OWNERS: Cache<Oid, Arc<CodeOwners>> = Cache::new(64);
 
+/// Weighed in paths.
+static OWN_FILES: Cache<Source, OwnFiles> = Cache::new(20_000);
+
+type OwnFiles = Arc<BTreeMap<String, Digest>>;
+
 /// Whether a fetch failed because GitHub no longer has the commit, as after a force-push.
 pub(super) fn is_gone(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(git::Error::NotFound(_)))
@@ -111,22 +116,33 @@ impl Pass<'_> {
                 return Ok(());
             }
         };
-        let head = self.git.tree(source.commit()).await?;
-        let added = merged.tree.iter().filter(|(path, entry)| base.get(path) != Some(entry));
-        let deleted = base.iter().filter(|(path, _)| merged.tree.get(path).is_none());
-        let content = |path: &str| Digest::of([serde_json::json!(head.get(path)).to_string()]);
-        code.own_files = Arc::new(added.chain(deleted).map(|(path, _)| (path.to_string(), content(path))).collect());
+        code.own_files = self.own_files(&source, base, &merged.tree).await?;
         (code.source, code.catalog) = (source, merged.catalog.clone());
         if config_blob(base) != config_blob(&merged.tree) || code.own_files.contains_key(Config::PATH) {
-            code.stop = self.judge_rules(&merged.tree_id).await?;
+            code.stop = self.judge_rules(&merged.tree_id, &merged.tree_id).await?;
             code.edits_rules = code.stop.is_none();
         }
         Ok(())
     }
 
-    /// What would be wrong if this tree were the default branch's.
-    async fn judge_rules(&self, tree: &Oid) -> Result<Option<Stop>> {
-        let config = match self.git.config(tree).await? {
+    /// Every run that ends asks again, and the trees may be large.
+    async fn own_files(&self, source: &Source, base: &Tree, merged: &Tree) -> Result<OwnFiles> {
+        if let Some(files) = OWN_FILES.get(source) {
+            return Ok(files);
+        }
+        let head = self.git.tree(source.commit()).await?;
+        let added = merged.iter().filter(|(path, entry)| base.get(path) != Some(entry));
+        let deleted = base.iter().filter(|(path, _)| merged.get(path).is_none());
+        let content = |path: &str| Digest::of([serde_json::json!(head.get(path)).to_string()]);
+        let files: OwnFiles =
+            Arc::new(added.chain(deleted).map(|(path, _)| (path.to_string(), content(path))).collect());
+        OWN_FILES.put(source.clone(), files.clone(), files.len() + 10);
+        Ok(files)
+    }
+
+    /// What would be wrong with the layers of `tree` if `rules` were the default branch.
+    async fn judge_rules(&self, rules: &Oid, tree: &Oid) -> Result<Option<Stop>> {
+        let config = match self.git.config(rules).await? {
             Ok(config) => config,
             Err(error) => return Ok(Some(Stop::BreaksRules { line: Some(error.line), message: error.message })),
         };
@@ -134,17 +150,33 @@ impl Pass<'_> {
         Ok(found.err().map(|error| Stop::BreaksRules { line: None, message: error.to_string() }))
     }
 
-    /// Nothing can be planned, but a pull request that mends the default branch has to be able to merge.
+    /// Nothing can be planned, but a pull request that mends what is broken has to be able to merge.
     async fn broken_code(&self, branch: &str, head: Option<Oid>, broken: &Broken) -> Result<Code> {
         let mut code = empty(branch, &broken.tip, Some(broken.stop.clone()));
-        if let Some(head) = head.filter(|_| branch == self.ledger.standing.default_branch)
-            && self.obtain(&head).await?
-            && self.obtain(&broken.tip).await?
-            && let git::Merged::Tree(tree) = self.git.merge(&broken.tip, &head).await?
-        {
-            code.edits_rules = self.judge_rules(&tree).await?.is_none();
+        if let Some(head) = head {
+            code.edits_rules = self.mends(branch, &head, broken).await?;
         }
         Ok(code)
+    }
+
+    async fn mends(&self, branch: &str, head: &Oid, broken: &Broken) -> Result<bool> {
+        let default = &self.ledger.standing.default_branch;
+        let mut trees = BTreeMap::from_iter(broken.elsewhere.clone());
+        trees.insert(default.clone(), broken.tip.clone());
+        for commit in trees.values().chain([head]) {
+            if !self.obtain(commit).await? {
+                return Ok(false);
+            }
+        }
+        let Some(base) = trees.get_mut(branch) else { return Ok(false) };
+        let git::Merged::Tree(merged) = self.git.merge(base, head).await? else { return Ok(false) };
+        *base = merged;
+        for tree in trees.values() {
+            if self.judge_rules(&trees[default], tree).await?.is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 

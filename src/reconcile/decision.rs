@@ -16,7 +16,7 @@ use crate::{
     ids::{IssueNumber, Oid, RunId},
     policy::{
         self, Change, CheckState, Checks, Command, Decision, Facts, Freshness, Gates, LookAgain, Progress, Pull,
-        PullState, Push, Stop, Undecided,
+        PullState, Push, Report, Said, Stop, Undecided,
     },
     run::Job,
     store::{
@@ -43,11 +43,12 @@ impl Pass<'_> {
         let backoff = Duration::from_secs(2u64.saturating_pow(due.failures.unsigned_abs()).min(longest));
         let wait = from_github.and_then(github::Error::retry_after).unwrap_or(backoff);
 
+        let last_report = self.last_report(due).await?;
         let mut tx = self.begin().await?;
         store::changes::put_off(&mut *tx, due, Utc::now() + wait).await?;
         if !passing
-            && due.failures == FAILURES_IN_SILENCE
-            && let Some(mut report) = store::changes::load(&mut *tx, due.id).await?.report
+            && due.failures >= FAILURES_IN_SILENCE
+            && let Some(mut report) = last_report
         {
             report.stop = Some(Stop::Unreadable(error.to_string()));
             report.checks = report.checks.map(|_| Checks { plan: CheckState::Failure, apply: CheckState::Failure });
@@ -55,6 +56,15 @@ impl Pass<'_> {
             store::tasks::want(&mut *tx, Task::Publish(due.id)).await?;
         }
         Ok(tx.commit().await?)
+    }
+
+    /// A pull request that was never decided on gets an empty one, for the head that its last webhook named.
+    async fn last_report(&self, due: &Due) -> Result<Option<Report>> {
+        let db = &self.server.db;
+        let (report, number) = (store::changes::load(db, due.id).await?.report, due.key.pull());
+        let (None, Some(number)) = (&report, number) else { return Ok(report) };
+        let mut pushes = store::pushes::to(db, self.repo.id, &[format!("refs/pull/{number}/head")]).await?;
+        Ok(pushes.pop().map(|push| Report::undecided(push.after)))
     }
 
     async fn decide(&mut self, due: &Due) -> Result<()> {
@@ -103,9 +113,10 @@ impl Pass<'_> {
                 Err(Undecided::ReadAfresh) => return Ok(store::changes::hear(db, due.id).await?),
             }
         };
-        let applies = decision.effects.start.iter().any(|run| matches!(run.spec.job, Job::Apply { .. }));
-        if let Some(number) = stored.number.filter(|_| applies)
-            && self.find_unheard_denials(due, number).await?
+        let applies = decision.effects.start.iter().filter(|run| matches!(run.spec.job, Job::Apply { .. }));
+        let layers: BTreeSet<_> = applies.map(|run| run.spec.layer.as_str()).collect();
+        if let Some(number) = stored.number.filter(|_| !layers.is_empty())
+            && self.find_unheard_denials(due, number, &layers).await?
         {
             return Ok(store::changes::hear(db, due.id).await?);
         }
@@ -152,12 +163,17 @@ impl Pass<'_> {
 
     /// A `deny` whose webhook is late must still stop an apply. Approvals are never taken from this list: it cannot
     /// tell a comment from one that another writer edited within the same second.
-    async fn find_unheard_denials(&self, due: &Due, number: IssueNumber) -> Result<bool> {
-        let app = self.server.github().await;
+    async fn find_unheard_denials(&self, due: &Due, number: IssueNumber, layers: &BTreeSet<&str>) -> Result<bool> {
+        let (db, app) = (&self.server.db, self.server.github().await);
+        let posted = store::publishing::summaries(db, due.id).await?.into_iter();
+        let approval_issues = posted.filter(|it| layers.contains(&*it.layer)).map(|it| (it.number, it.layer.into()));
         let (slug, mut found) = (&app.identity().await?.slug, false);
-        for remark in self.github.remarks(number).await?.iter().filter(|it| it.created_at == it.updated_at) {
-            if let Some(said) = command_in(remark, slug).filter(|said| matches!(said.command, Command::Deny { .. })) {
-                found |= store::commands::insert(&self.server.db, due.id, &said, "").await?;
+        for within in approval_issues.map(Some).chain([None]) {
+            let comments = self.github.comments(within.as_ref().map_or(number, |(issue, _)| *issue), None).await?;
+            let said =
+                comments.iter().filter(|it| it.created_at == it.updated_at).filter_map(|it| command_in(it, slug));
+            for said in said.filter(|said| matches!(said.command, Command::Deny { .. })) {
+                found |= store::commands::insert(db, due.id, &Said { within: within.clone(), ..said }, "").await?;
             }
         }
         Ok(found)

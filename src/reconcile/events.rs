@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
-    github::Remark,
+    github::Comment,
     ids::{InstallationId, IssueNumber, Oid, Person, Repo, RepoId},
 };
 
@@ -117,7 +117,7 @@ pub struct Head {
 #[derive(Deserialize)]
 pub struct CommentEvent {
     pub issue: Issue,
-    pub comment: Remark,
+    pub comment: Comment,
 }
 
 #[derive(Deserialize)]
@@ -149,9 +149,19 @@ pub struct CheckApp {
 pub struct MergeGroup {
     pub head_sha: Oid,
     head_ref: String,
+    head_commit: Option<Commit>,
+}
+
+#[derive(Deserialize)]
+struct Commit {
+    timestamp: DateTime<Utc>,
 }
 
 impl MergeGroup {
+    pub fn formed_at(&self) -> Option<DateTime<Utc>> {
+        self.head_commit.as_ref().map(|commit| commit.timestamp)
+    }
+
     /// The payload names no pull request, but the ref is `refs/heads/gh-readonly-queue/<base>/pr-<number>-<sha>`.
     pub fn pull(&self) -> Option<IssueNumber> {
         let (number, _) = self.head_ref.rsplit('/').next()?.strip_prefix("pr-")?.split_once('-')?;

@@ -8,7 +8,7 @@ use tracing::{debug, warn};
 
 use super::events::{Checked, CommentEvent, Envelope, Event, PullEvent, Push};
 use crate::{
-    github::{Identity, Remark},
+    github::{Comment, Identity},
     ids::{ChangeId, Repo},
     policy::{Command, Said},
     run::PlanOptions,
@@ -67,11 +67,11 @@ pub async fn intake(server: &Server) -> Result<usize> {
     Ok(deliveries.len())
 }
 
-pub(super) fn command_in(remark: &Remark, slug: &str) -> Option<Said> {
-    let by = remark.user.clone().filter(|user| !user.is_bot())?;
+pub(super) fn command_in(comment: &Comment, slug: &str) -> Option<Said> {
+    let by = comment.user.clone().filter(|user| !user.is_bot())?;
     // PostgreSQL cannot store a NUL.
-    let command = Command::parse(&remark.body.as_ref()?.replace('\0', "\u{fffd}"), slug)?;
-    Some(Said { by, at: remark.created_at, comment: Some(remark.id), within: None, command })
+    let command = Command::parse(&comment.body.as_ref()?.replace('\0', "\u{fffd}"), slug)?;
+    Some(Said { by, at: comment.created_at, comment: Some(comment.id), within: None, command })
 }
 
 struct Taking<'a> {
@@ -95,7 +95,9 @@ impl Taking<'_> {
         match event {
             Event::Comment(event) if action == "created" => command_in(&event.comment, &self.identity.slug).is_some(),
             Event::Comment(event) => !self.is_own_doing() && event.comment.user.as_ref().is_some_and(|it| it.is_bot()),
-            Event::Issue(_) => !self.is_own_doing() && matches!(action, "edited" | "closed" | "deleted"),
+            Event::Issue(_) => {
+                !self.is_own_doing() && matches!(action, "edited" | "closed" | "deleted" | "transferred")
+            }
             Event::Check(check) if check.app.as_ref().is_some_and(|app| app.id == self.identity.id) => {
                 action == "rerequested"
             }
@@ -127,7 +129,9 @@ impl Taking<'_> {
                 let Some(number) = group.pull() else { return Ok(()) };
                 let change = store::changes::hear_pull(&mut *conn, repo, number).await?;
                 match action {
-                    "checks_requested" => store::changes::enter_queue(conn, change, &group.head_sha).await,
+                    "checks_requested" => {
+                        store::changes::enter_queue(conn, change, &group.head_sha, group.formed_at()).await
+                    }
                     _ => store::changes::leave_queue(conn, change, &group.head_sha).await,
                 }
             }

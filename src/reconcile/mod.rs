@@ -9,6 +9,7 @@ mod commit;
 mod decision;
 mod events;
 mod intake;
+mod landings;
 mod pushers;
 mod questions;
 mod survey;

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{Pass, code::is_gone};
 use crate::{
+    git::Merged,
     ids::{IssueNumber, Oid},
     policy::{Pull, PullState, Push},
     store,
@@ -28,7 +29,8 @@ impl Pass<'_> {
                 // The author cannot approve in any case.
                 _ if push.by.id == pull.author.id => Some(BTreeSet::new()),
                 Some(base) => self.pushed_paths(&push, base).await?,
-                None => None,
+                // It is worked out if the pull request ever gets a base that is tracked.
+                None => continue,
             };
             known.push(Push { by: push.by.id, head: push.after, paths });
         }
@@ -41,11 +43,17 @@ impl Pass<'_> {
             return Ok(None);
         }
         let own = self.own_paths(&push.after, base).await?;
-        let Some(before) = &push.before else { return Ok(own) };
+        // A branch that was made with no commit of its own holds nobody's work.
+        let Some(before) = &push.before else { return Ok(Some(own.unwrap_or_default())) };
         if !self.obtain(before).await? {
             return Ok(None);
         }
-        let mut paths = BTreeSet::from_iter(self.git.changed_paths(before, &push.after).await?);
+        let updated = match self.fork_point(&push.after, base).await? {
+            Some(fork) => self.git.merge(&fork, before).await?,
+            None => Merged::Conflict(Vec::new()),
+        };
+        let start = if let Merged::Tree(cleanly_updated) = &updated { cleanly_updated } else { before };
+        let mut paths = BTreeSet::from_iter(self.git.changed_paths(start, &push.after).await?);
         if let Some(own) = own {
             let own_before = self.own_paths(before, base).await?.unwrap_or_default();
             paths.retain(|path| own.contains(path) || own_before.contains(path));
@@ -55,10 +63,14 @@ impl Pass<'_> {
 
     /// What a commit has changed since it left the base. None once the base holds it.
     async fn own_paths(&self, commit: &Oid, base: &Oid) -> Result<Option<BTreeSet<String>>> {
-        match self.git.merge_base(base, commit).await?.filter(|fork| fork != commit) {
+        match self.fork_point(commit, base).await? {
             Some(fork) => Ok(Some(self.git.changed_paths(&fork, commit).await?.into_iter().collect())),
             None => Ok(None),
         }
+    }
+
+    async fn fork_point(&self, commit: &Oid, base: &Oid) -> Result<Option<Oid>> {
+        Ok(self.git.merge_base(base, commit).await?.filter(|fork| fork != commit))
     }
 
     /// False if GitHub no longer has the commit.

@@ -10,7 +10,7 @@ use sqlx::PgPool;
 use uuid::Uuid;
 
 use crate::{
-    github,
+    github::{self, IN_FLIGHT},
     ids::ChangeId,
     store::{
         creations::{self, Attempt},
@@ -18,8 +18,6 @@ use crate::{
     },
 };
 
-/// GitHub cuts a request off after ten seconds. Until then, one without an answer may still take effect.
-const IN_FLIGHT: Duration = Duration::from_secs(12);
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 const CLOCK_SKEW: TimeDelta = TimeDelta::hours(1);
 

@@ -90,9 +90,14 @@ pub async fn note_restart(conn: impl PgExecutor<'_>, change: ChangeId, at: DateT
     sqlx::query(sql).bind(change).bind(at).execute(conn).await.map(drop)
 }
 
-pub async fn enter_queue(conn: impl PgExecutor<'_>, change: ChangeId, commit: &Oid) -> Result<()> {
-    let sql = "UPDATE changes SET queue_commit = $2 WHERE id = $1";
-    sqlx::query(sql).bind(change).bind(commit.as_str()).execute(conn).await.map(drop)
+pub async fn enter_queue(
+    conn: impl PgExecutor<'_>,
+    change: ChangeId,
+    commit: &Oid,
+    at: Option<DateTime<Utc>>,
+) -> Result<()> {
+    let sql = "UPDATE changes SET queue_commit = $2, queued_at = $3 WHERE id = $1 AND (queued_at > $3) IS NOT TRUE";
+    sqlx::query(sql).bind(change).bind(commit.as_str()).bind(at).execute(conn).await.map(drop)
 }
 
 pub async fn leave_queue(conn: impl PgExecutor<'_>, change: ChangeId, commit: &Oid) -> Result<()> {

@@ -53,8 +53,20 @@ pub struct Posted {
     /// A hash of the text, unless it is not known what GitHub holds.
     pub written: Option<String>,
     pub closed: bool,
+    /// Raised whenever someone else may have edited or closed it.
     pub doubted: i64,
+    /// What `doubted` was when GitHub was last asked.
     pub verified: i64,
+}
+
+impl Posted {
+    pub fn is_doubted(&self) -> bool {
+        self.doubted > self.verified
+    }
+
+    pub fn doubt(&mut self) {
+        self.verified = self.doubted - 1;
+    }
 }
 
 pub async fn summaries(conn: impl PgExecutor<'_>, change: ChangeId) -> Result<Vec<Posted>> {

@@ -101,8 +101,12 @@ impl Viewer {
     }
 
     async fn can_read(&self, repo: &Repo) -> github::Result<bool> {
-        let known = lock(&self.account.readable).contains(&repo.id);
-        let readable = known || self.account.github.can_read(repo).await?;
+        if lock(&self.account.readable).contains(&repo.id) {
+            return Ok(true);
+        }
+        let github = &self.account.github;
+        let readable =
+            github.can_read(repo).await? && (self.by == Proof::Session || github.can_read_code(repo).await?);
         if readable {
             lock(&self.account.readable).insert(repo.id);
         }

@@ -7,7 +7,7 @@ use terrace::{
     ids::IssueNumber,
 };
 
-use crate::kit::{github, prelude::*, wait::block_on};
+use crate::kit::{github, http::Reply, prelude::*, wait::block_on};
 
 fn client(world: &World) -> (RepoClient, IssueNumber) {
     let repo = world.create_repo("acme/infra", layer("app", "v1"));
@@ -61,4 +61,17 @@ fn a_token_is_kept_until_github_refuses_it() {
     block_on(client.create_comment(issue, "hello")).unwrap();
     assert_eq!(statuses(&world, "access_tokens"), [201, 201]);
     assert_eq!(block_on(client.comments(issue, None)).unwrap().len(), 1);
+}
+
+#[test]
+fn a_write_follows_a_repository_that_was_renamed() {
+    let world = World::create();
+    let (mut client, issue) = client(&world);
+    let moved = format!("{}/api/v3/repos/acme/infra/issues/{issue}/comments", world.github.url());
+    world.github.fail("POST .*/old-name/", 1, Fault::Answer(Reply::new(307, "").with_header("location", moved)));
+    client.repo.full_name = "acme/old-name".into();
+
+    block_on(client.create_comment(issue, "hello")).unwrap();
+
+    assert_eq!(statuses(&world, "POST .*/comments"), [307, 201]);
 }

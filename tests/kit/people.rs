@@ -51,6 +51,7 @@ pub struct Queued {
     pull: Pull,
     branch: String,
     pub commit: String,
+    pub at: super::github::model::Time,
 }
 
 impl Person {
@@ -274,7 +275,7 @@ impl Person {
         let branch = format!("gh-readonly-queue/{base}/pr-{}-{}", pull.number, pull.repo.tip(&base));
         let commit = pull.repo.look(|repository| repository.merge_commit(pull.number, MergeMethod::Merge)).unwrap();
         Queued::BOT.resets(&pull.repo, &branch, &commit);
-        let queued = Queued { pull: pull.clone(), branch, commit };
+        let queued = Queued { pull: pull.clone(), branch, commit, at: now() };
         queued.announce(self, json!({"action": "checks_requested"}));
         queued
     }
@@ -300,6 +301,7 @@ impl Queued {
 
     fn announce(&self, sender: Person, mut payload: serde_json::Value) {
         payload["merge_group"] = json!({
+            "head_commit": {"id": self.commit, "timestamp": self.at},
             "head_sha": self.commit, "head_ref": format!("refs/heads/{}", self.branch),
             "base_sha": self.branch.rsplit('-').next(), "base_ref": format!("refs/heads/{}", self.pull.details().base),
         });

@@ -117,6 +117,12 @@ async fn installations(chart: &mut Chart, settings: &Settings, app: &App, identi
                 chart.sound("installed", format!("on {account}; repositories served: {served} of {}", repos.len()))
             }
         }
+        for name in app.without_issues(installation.id).await? {
+            if settings.serves(&name, &identity.owner) {
+                let fix = "Turn on Issues in its settings, if it holds layers.";
+                chart.warning("issues", format!("off in {name}, so no direct push or drift can be approved"), fix);
+            }
+        }
         // A person's account has no members to grant.
         let unaccepted: BTreeSet<_> =
             lacking(&identity.permissions, &installation.permissions).map(|(name, _)| name).collect();

@@ -163,7 +163,9 @@ impl Client<'_> {
 /// An answer without JSON reads as `null`.
 async fn call(request: RequestBuilder) -> Result<Value, Error> {
     let answer = request.send().await.map_err(|error| Error::Unreachable(error.without_url()))?;
-    let status = answer.status();
+    // Jira Cloud serves a caller whose token has expired as a stranger, to whom every ticket is missing.
+    let refused = answer.headers().get("x-seraph-loginreason").is_some_and(|why| why == "AUTHENTICATED_FAILED");
+    let status = if refused { StatusCode::UNAUTHORIZED } else { answer.status() };
     let body: Value = answer.json().await.unwrap_or_default();
     if status.is_success() {
         return Ok(body);

@@ -102,7 +102,7 @@ impl Publisher<'_> {
             if state == IssueState::Done {
                 // If the answer is lost, the next pass has to ask whether the issue is open.
                 self.fence().await?;
-                posted.verified = posted.doubted - 1;
+                posted.doubt();
                 publishing::save(&self.server.db, self.id, posted).await?;
                 self.github.close_issue(posted.number).await?;
                 (posted.closed, posted.verified) = (true, posted.doubted);
@@ -138,7 +138,7 @@ impl Publisher<'_> {
 
     async fn rewrite(&self, posted: &mut Posted, summary: &Summary, needed: bool) -> anyhow::Result<()> {
         let db = &self.server.db;
-        if posted.doubted > posted.verified {
+        if posted.is_doubted() {
             let body = match posted.comment_id {
                 Some(id) => self.github.comment(id).await?.body,
                 None => {
@@ -245,9 +245,9 @@ fn hash(text: &str) -> String {
     Digest::of([text]).to_string()
 }
 
-/// A deleted issue answers 410.
+/// An issue answers 410 once it is deleted, and 301 once it is transferred.
 fn is_gone(error: &github::Error) -> bool {
-    matches!(error, github::Error::NotFound | github::Error::Rejected { status: 410, .. })
+    matches!(error, github::Error::NotFound | github::Error::Rejected { status: 301 | 410, .. })
 }
 
 fn row<'a>(report: &'a Report, layer: &str) -> Option<&'a Row> {

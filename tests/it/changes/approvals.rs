@@ -351,3 +351,53 @@ fn the_audit_trail_says_which_plan_was_applied_on_whose_word() {
     assert_eq!(entry("apply_ended")["details"]["result"], "applied");
     assert!(world.database.execute("DELETE FROM audit").is_err());
 }
+
+#[test]
+fn making_the_branch_or_updating_it_within_the_same_file_makes_nobody_a_pusher() {
+    let world = World::create();
+    let notes = |first: &str, last: &str| file(&format!("{APP}/notes.tf"), format!("# {first}\n#\n#\n#\n# {last}\n"));
+    let repo = live(&world, &[APP], notes("one", "two"));
+    BOB.resets(&repo, "for-alice", &repo.tip("main"));
+    ALICE.pushes_to(&repo, "for-alice", layer(APP, "v2") + notes("mine", "two"));
+    let pull = ALICE.proposes(&repo, [], Proposal { branch: Some("for-alice"), ..Proposal::default() });
+    DAVE.pushes_to(&repo, "main", notes("one", "theirs"));
+    world.settle();
+
+    BOB.updates_branch(&pull);
+    BOB.approves(&planned(&world, pull));
+
+    assert_live(&world, APP, "v2", 1);
+}
+
+#[test]
+fn githubs_auto_merge_is_nobodys_approval() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP], []);
+    pull.repo.look(|repository| repository.pull_mut(pull.number).auto_merge = Some(BOB.0.to_owned()));
+
+    BOB.merges(&pull);
+
+    assert_shows(&world, &pull, [(APP, "needs approval")]);
+}
+
+#[test]
+fn deleting_the_other_environment_does_not_take_productions_owners_off_the_shared_code() {
+    let world = World::create();
+    let code =
+        |value: &str| file("src/main.tf", "terraform {\n  backend \"http\" {}\n}\n").with(hcl::resource("main", value));
+    let environment = |name: &str| {
+        let address = format!("address = \"{}\"\n", hcl::state_address(name));
+        file(&format!("src/env/{name}.tfvars"), "") + file(&format!("src/env/{name}.tfbackend"), address)
+    };
+    let owned = owners("* @acme/dev\n/src/env/prod.tfvars @acme/sre");
+    let repo = world.repo(code("1") + environment("prod") + environment("staging") + owned);
+    let pull = planned(&world, ALICE.opens(&repo, code("2") + removed("src/env/staging.tfvars")));
+
+    CAROL.commands(&pull, "approve src:prod");
+    assert_shows(&world, &pull, [("src:prod", "needs approval"), ("src:staging", "blocked")]);
+    CAROL.merges(&pull);
+    assert_shows(&world, &pull, [("src:prod", "needs approval"), ("src:staging", "blocked")]);
+
+    BOB.commands(&pull, "approve src:prod");
+    pull.wait_status("src:prod", "applied");
+}

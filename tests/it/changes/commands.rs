@@ -197,3 +197,17 @@ fn a_request_that_is_delivered_after_a_later_review_starts_nothing() {
     said.unwrap().reply();
     assert_live(&world, APP, "v1", 0);
 }
+
+#[test]
+fn a_denial_by_environment_holds_although_the_rules_could_not_be_read_when_it_came() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP], []);
+    DAVE.pushes_to(&pull.repo, "main", config("rules: {"));
+    pull.wait_check(PLAN, "failure");
+
+    ERIN.says(&pull, "deny prod").accepted();
+    DAVE.pushes_to(&pull.repo, "main", removed(".terrace.yml"));
+
+    pull.wait_check(PLAN, "success");
+    assert_shows(&world, &pull, [(APP, "blocked")]);
+}

@@ -232,3 +232,26 @@ fn a_lock_follows_the_state_when_another_pull_request_renames_the_folder() {
 
     assert_shows(&world, &renaming, [("envs/prod/web", "blocked")]);
 }
+
+#[test]
+fn a_closed_pull_request_lets_go_of_a_layer_that_another_change_was_applying() {
+    let world = World::create();
+    let gate = world.gate("apply");
+    let repo = live(&world, &[APP, DB], rules([&format!("{{match: {DB}, approvals: 0}}")]));
+    let pull = planned(
+        &world,
+        ALICE.opens(&repo, layer(APP, "v2") + file(&format!("{DB}/more.tf"), hcl::resource("more", "1"))),
+    );
+    DAVE.pushes_to(&repo, "main", layer(DB, "v3").with(gate.in_apply()));
+    gate.wait_arrivals(1);
+    BOB.commands(&pull, &format!("approve {APP}"));
+    pull.wait_status(APP, "applied");
+    ALICE.closes(&pull);
+    repo.wait_issue(APP);
+
+    gate.open();
+
+    wait_until("every lock to end", || {
+        world.database.count("SELECT count(*) FROM layers WHERE record -> 'lock' <> 'null'") == 0
+    });
+}

@@ -1,6 +1,7 @@
 //! Layers that are removed, moved or destroyed.
 
 use super::*;
+use crate::kit::postgres::Database;
 
 #[test]
 fn a_removed_layer_passes_the_plan_check_and_keeps_its_resources_after_the_merge() {
@@ -151,4 +152,43 @@ fn a_merge_that_removes_a_layer_and_its_rule_still_owes_that_rule() {
     OLGA.commands(&pull, &format!("approve {APP}"));
 
     assert_shows(&world, &pull, [(APP, "applied")]);
+}
+
+#[test]
+fn a_folder_that_moves_is_not_offered_for_destruction_if_the_server_says_where_its_state_is() {
+    let (world, states) = (World::create(), Database::create());
+    let (database, socket) = states.url.rsplit_once("?host=").unwrap();
+    let connection =
+        format!("host={socket} dbname={} user=terrace sslmode=disable", database.rsplit('/').next().unwrap());
+    let launch = world.server().env("PG_CONN_STR", connection).env("TERRACE_PASS_ENV", "PG_CONN_STR");
+    launch.env("TERRACE_SANDBOX_PATHS", format!("{socket}:rw")).start();
+    let root = |dir: &str| {
+        file(&format!("{dir}/main.tf"), "terraform {\n  backend \"pg\" {}\n}\n").with(hcl::resource("main", "1"))
+    };
+    let repo = world.repo(root("app") + rules(["{match: app, approvers: ['@olga']}"]));
+    let pull = planned(&world, ALICE.opens(&repo, removed("app") + root("apps/shop")));
+    assert_shows(&world, &pull, [("apps/shop", "needs approval")]);
+    assert_holds(&pull.summary(), "It is taken for");
+
+    BOB.merges(&pull);
+    assert_shows(&world, &pull, [("apps/shop", "needs approval")]);
+    OLGA.approves(&pull);
+
+    assert_shows(&world, &pull, [("apps/shop", "applied")]);
+}
+
+#[test]
+fn a_new_layer_whose_state_gets_another_address_after_its_first_apply_is_applied_there() {
+    let world = World::create();
+    let pull = planned(&world, ALICE.opens(&live(&world, &[DB], []), hcl::root(APP, "mistyped", "\"v1\"")));
+    BOB.approves(&pull);
+    pull.wait_status(APP, "applied");
+    ALICE.pushes(&pull, layer(APP, "v2"));
+    pull.wait_showing(APP, "needs approval", "The address of its state changes");
+
+    BOB.merges(&pull);
+
+    assert_shows(&world, &pull, [(APP, "applied")]);
+    assert_live(&world, APP, "v2", 1);
+    assert!(pull.repo.issues("").is_empty());
 }

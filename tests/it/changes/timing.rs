@@ -1,6 +1,7 @@
 //! When a layer is applied: the `apply` and `branch` rules, merge queues and automerge.
 
 use super::*;
+use crate::kit::github::model::now;
 
 #[test]
 fn a_layer_is_not_applied_before_the_merge_if_its_predecessor_is_not() {
@@ -196,4 +197,74 @@ fn automerge_without_the_permission_says_which_is_missing() {
     wait_until("the permission to be named", || pull.repo.published().to_lowercase().contains("contents"));
     world.settle();
     assert!(pull.is_open());
+}
+
+#[test]
+fn a_manual_layer_goes_by_when_a_comment_was_written_and_not_by_when_it_arrives() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP, DB], rules(["{match: prod, apply: manual}"]));
+    let early = world.github.holding(|| drop(BOB.says(&pull, "approve")));
+    let written = now();
+    wait_until("the next second", || now() > written);
+
+    let together = world.github.holding(|| {
+        BOB.merges(&pull);
+        ALICE.says(&pull, &format!("terrace apply {DB}"));
+    });
+    world.github.deliver(together.into_iter().rev());
+    pull.wait_status(DB, "applied");
+    world.github.deliver(early);
+
+    assert_shows(&world, &pull, [(APP, "ready"), (DB, "applied")]);
+}
+
+#[test]
+fn a_layer_that_gets_its_own_branch_leaves_what_was_pending_on_the_old_one() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP], []);
+    ALICE.resets(&pull.repo, "production", &pull.repo.tip("main"));
+    ALICE.merges(&pull);
+    assert_shows(&world, &pull, [(APP, "needs approval")]);
+
+    ALICE.pushes_to(&pull.repo, "main", rules(["{match: prod, branch: production}"]));
+    assert_shows(&world, &pull, [(APP, "superseded")]);
+    ALICE.says(&pull, "terrace plan").reply();
+    BOB.says(&pull, "approve").reply();
+
+    assert_live(&world, APP, "v1", 0);
+}
+
+#[test]
+fn code_that_is_merged_as_its_layer_is_taken_from_terrace_still_needs_approval_afterwards() {
+    for taken in [rules(["{match: prod, apply: never}"]), config("ignore: [envs/prod/app]")] {
+        let world = World::create();
+        let repo = live(&world, &[APP], []);
+        ALICE.pushes_to(&repo, "main", layer(APP, "v2") + taken);
+        world.settle();
+        assert!(repo.issues("").is_empty());
+
+        DAVE.pushes_to(&repo, "main", removed(".terrace.yml"));
+
+        let issue = repo.wait_issue(APP);
+        assert_shows(&world, &issue, [(APP, "needs approval")]);
+        BOB.approves(&issue);
+        assert_live(&world, APP, "v2", 1);
+    }
+}
+
+#[test]
+fn the_late_webhook_of_an_older_merge_group_does_not_displace_the_newer_one() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP], rules(["{match: prod, apply: merge}"]));
+    let older = world.github.holding(|| drop(ALICE.enqueues(&pull)));
+    let formed = now();
+    DAVE.pushes_to(&pull.repo, "main", file("README.md", "Read me"));
+    wait_until("the next second", || now() > formed);
+    let newer = ALICE.enqueues(&pull);
+    world.settle();
+
+    world.github.deliver(older);
+    BOB.reviews(&pull, Verdict::Approved);
+
+    pull.repo.wait_check(&newer.commit, APPLY, "success");
 }

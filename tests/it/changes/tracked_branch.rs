@@ -1,6 +1,7 @@
 //! Code that reaches the tracked branch before it is applied.
 
 use super::*;
+use crate::kit::http::Reply;
 
 #[track_caller]
 fn pushed(repo: &Repo, by: Person, dir: &str, value: &str) -> Conversation {
@@ -256,4 +257,33 @@ fn a_tracked_branch_that_is_made_again_is_not_taken_for_applied() {
     DAVE.pushes_to(&repo, "production", layer(APP, "v2"));
 
     repo.wait_issue(APP).wait_status(APP, "needs approval");
+}
+
+#[test]
+fn a_merge_that_github_has_yet_to_tie_to_its_commits_is_no_push_by_the_merger() {
+    for method in [MergeMethod::Squash, MergeMethod::Rebase] {
+        let world = World::create();
+        let pull = proposed(&world, &[APP], []);
+        ALICE.pushes(&pull, file("README.md", "Read me"));
+        let pull = planned(&world, pull);
+        world.github.fail("GET .*/commits/.*/pulls$", 2, Fault::Answer(Reply::new(200, "[]")));
+
+        BOB.merges_by(&pull, method);
+
+        assert_shows(&world, &pull, [(APP, "applied")]);
+        assert!(pull.repo.issues("").is_empty());
+    }
+}
+
+#[test]
+fn while_another_tracked_branch_is_broken_only_its_repair_passes_the_checks() {
+    let world = World::create();
+    let repo = live(&world, &[APP, DB], rules([&format!("{{match: {APP}, branch: production, after: [{DB}]}}")]));
+    ALICE.pushes_to(&repo, "production", hcl::reader(DB, APP));
+    repo.wait_issue(".terrace.yml");
+
+    ALICE.opens(&repo, layer(DB, "v2")).wait_check(APPLY, "failure");
+    let repair = ALICE.opens(&repo, rules([&format!("{{match: {APP}, branch: production}}")]));
+
+    repair.wait_check(APPLY, "success");
 }

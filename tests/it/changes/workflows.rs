@@ -1,6 +1,9 @@
 //! Rules about who approves, where, and on what condition.
 
+use chrono::TimeDelta;
+
 use super::*;
+use crate::kit::github::model::now;
 
 #[test]
 fn everything_in_the_way_is_shown_at_once() {
@@ -201,4 +204,39 @@ fn a_repository_cannot_slip_out_of_the_platforms_rules_by_renaming_its_environme
     assert_live(&world, APP, "v1", 0);
     ERIN.approves(&pull);
     assert_live(&world, APP, "v2", 1);
+}
+
+#[test]
+fn a_check_that_failed_counts_until_it_has_run_again_and_not_merely_beside_it() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP], rules(["{match: prod, require: [checks_passed]}"]));
+    let start = now();
+    let run = |conclusion: &str, from: i64, to: i64| {
+        pull.repo.post_check(&pull.head(), "test", Some(conclusion));
+        let span = (start + TimeDelta::seconds(from), start + TimeDelta::seconds(to));
+        pull.repo
+            .look(|repository| repository.checks.iter_mut().rfind(|run| run.name == "test").unwrap().span = Some(span));
+    };
+
+    world.github.deliver(world.github.holding(|| {
+        run("failure", 0, 10);
+        run("success", 1, 20);
+    }));
+    assert_shows(&world, &pull, [(APP, "blocked")]);
+    world.github.deliver(world.github.holding(|| run("success", 30, 40)));
+
+    assert_shows(&world, &pull, [(APP, "needs approval")]);
+}
+
+#[test]
+fn a_denial_in_an_approval_issue_stops_the_apply_before_its_webhook_arrives() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP], rules(["{match: prod, approval_issue: true}"]));
+    let issue = pull.repo.wait_issue(APP);
+    world.github.holding(|| drop(ERIN.says(&issue, "deny")));
+
+    BOB.says(&pull, "approve");
+
+    assert_shows(&world, &pull, [(APP, "blocked")]);
+    assert_live(&world, APP, "v1", 0);
 }

@@ -89,3 +89,13 @@ fn a_token_that_github_does_not_accept_gets_401() {
         assert_eq!((reply.status, reply.header("www-authenticate")), (401, Some("Bearer")), "{path}");
     }
 }
+
+#[test]
+fn a_token_that_sees_a_repository_but_not_its_code_gets_no_plans() {
+    let world = World::create();
+    applied(&world);
+    let refusal = Reply::of_json(403, &json!({"message": "Resource not accessible by personal access token"}));
+    world.github.fail("GET .*/branches$", 1, Fault::Answer(refusal));
+
+    assert_eq!(script(&world)("/repos/acme/infra/runs").status, 404);
+}

@@ -1,4 +1,5 @@
 use super::{APP, apply, logs, planned, runs};
+use crate::kit::http::Reply;
 use crate::kit::{github::Delivery, prelude::*, server::Launch};
 
 /// A server that is soon taken for dead. The price is that a very slow machine may take a live one for dead too.
@@ -178,4 +179,20 @@ fn a_log_is_stored_while_its_run_goes_on_whatever_bytes_it_holds() {
 
     pull.wait_status(APP, "apply failed");
     assert_eq!(logs(&world).matches("way 42").count(), 2, "once as it was printed, and once in the error");
+}
+
+#[test]
+fn a_pull_request_that_github_describes_in_an_unknown_way_gets_failing_checks() {
+    let world = World::create();
+    let repo = world.deployed(layer(APP, "v1"));
+    world.github.fail(r"GET .*/pulls/\d+$", usize::MAX, Fault::Answer(Reply::new(200, "{}")));
+    let pull = ALICE.opens(&repo, layer(APP, "v2"));
+    wait_until("a first failure", || world.database.count("SELECT count(*) FROM changes WHERE failures > 0") == 1);
+    world.database.execute("UPDATE changes SET failures = 6").unwrap();
+
+    pull.wait_check("terrace/plan", "failure");
+    world.github.recover();
+    ALICE.says(&pull, "terrace help");
+
+    pull.wait_check("terrace/plan", "success");
 }

@@ -16,6 +16,8 @@ pub enum Fault {
     Misreport(u16),
     /// A secondary rate limit, with its `Retry-After` in seconds.
     RateLimit(u64),
+    /// Gives this answer and does nothing.
+    Answer(Reply),
     /// Waits at the gate first. If that fails it, the answer is 502.
     Pause(Gate),
 }
@@ -89,6 +91,7 @@ impl Fault {
             Self::RateLimit(seconds) => {
                 refusal(403, "You have exceeded a secondary rate limit").with_header("retry-after", seconds)
             }
+            Self::Answer(reply) => reply.clone(),
             Self::Pause(gate) if gate.pass() => answer(),
             Self::Pause(_) => refusal(502, "Server Error"),
         }

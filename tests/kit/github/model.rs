@@ -124,6 +124,8 @@ pub struct PullRequest {
     pub head: String,
     pub from_fork: bool,
     pub draft: bool,
+    /// Who turned auto-merge on.
+    pub auto_merge: Option<String>,
     pub merge: Option<Merge>,
     pub reviews: Vec<Review>,
     /// Logins, and teams as `org/slug`.
@@ -175,6 +177,8 @@ pub struct CheckRun {
     pub details_url: String,
     pub status: String,
     pub conclusion: Option<String>,
+    /// When it started and ended.
+    pub span: Option<(Time, Time)>,
     pub title: String,
     pub summary: String,
     pub text: String,

@@ -106,7 +106,7 @@ impl Repository {
         let fork = json!({"id": id_of(&fork), "name": self.name(), "full_name": fork, "owner": user(&issue.author)});
         let (teams, people): (Vec<_>, Vec<_>) = pull.requested.iter().partition(|name| name.contains('/'));
         let more = json!({
-            "draft": pull.draft,
+            "draft": pull.draft, "auto_merge": pull.auto_merge.as_ref().map(|by| json!({"enabled_by": user(by)})),
             "head": {"ref": pull.branch, "sha": pull.head, "repo": if pull.from_fork { fork } else { self.json() }},
             "base": {"ref": pull.base, "sha": pull.base_commit, "repo": self.json()},
             "merged_at": pull.merge.as_ref().map(|merge| merge.at),
@@ -148,6 +148,7 @@ impl Repository {
         json!({
             "id": run.id, "name": run.name, "head_sha": run.commit, "external_id": run.external_id,
             "status": run.status, "conclusion": run.conclusion, "details_url": run.details_url,
+            "started_at": run.span.map(|(start, _)| start), "completed_at": run.span.map(|(_, end)| end),
             "html_url": format!("{}/runs/{}", self.html_url(), run.id),
             "app": {"id": if run.app == APP_SLUG { APP_ID } else { id_of(&run.app) }, "slug": run.app},
             "output": {

@@ -57,6 +57,11 @@ impl Hub {
             (Caller::User(login), "GET", ["user", "repos"]) => {
                 page(request, None, self.listed(|repository| repository.role(login) > Role::None))
             }
+            (Caller::User(login), "GET", ["repos", owner, name, "branches"]) => {
+                let repository = self.named(&format!("{owner}/{name}"))?;
+                let branches = repository.branches.keys().map(|name| json!({"name": name})).collect();
+                if repository.role(login) > Role::None { page(request, None, branches) } else { Err(not_found()) }
+            }
             (Caller::User(login), "GET", ["repos", owner, name]) => {
                 let repository = self.named(&format!("{owner}/{name}"))?;
                 if repository.role(login) > Role::None { ok(repository.json()) } else { Err(not_found()) }

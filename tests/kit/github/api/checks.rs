@@ -52,10 +52,13 @@ impl Scope<'_> {
     fn list_checks(&self, commit: &str) -> Answer {
         self.token.require("checks=read")?;
         let parameter = |name| self.request.parameter(name);
+        // `latest` holds within a suite, and each of a workflow's runs is a suite of its own.
         let latest = self.repository.latest_checks(commit);
         let runs = self.repository.checks.iter().rev().filter(|run| {
             run.commit == commit
-                && (parameter("filter").as_deref() == Some("all") || latest[run.name.as_str()].id == run.id)
+                && (parameter("filter").as_deref() == Some("all")
+                    || run.app != APP_SLUG
+                    || latest[run.name.as_str()].id == run.id)
                 && parameter("check_name").is_none_or(|name| name == run.name)
                 && parameter("app_id").is_none_or(|id| id == APP_ID.to_string() && run.app == APP_SLUG)
         });

@@ -1,0 +1,155 @@
+//! What GitHub's answer means: its content, its next page, or the kind of its refusal.
+
+use std::time::Duration;
+
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{Error, Result};
+
+const UNSTATED_LIMIT: Duration = Duration::from_secs(60);
+const LONGEST_LIMIT: Duration = Duration::from_secs(3600);
+
+pub(super) struct Answer {
+    pub status: StatusCode,
+    headers: HeaderMap,
+    body: String,
+}
+
+/// What REST and GraphQL say when something is wrong.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Complaint {
+    message: String,
+    errors: Vec<Value>,
+}
+
+impl Answer {
+    pub fn new(status: StatusCode, headers: HeaderMap, body: String) -> Self {
+        Self { status, headers, body }
+    }
+
+    /// An empty body reads as `null`.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(if self.body.is_empty() { "null" } else { &self.body }).map_err(Error::unreadable)
+    }
+
+    pub fn next_page(&self) -> Option<String> {
+        let link = self.header("link")?.split(',').find(|link| link.contains("rel=\"next\""))?;
+        path_of(link.split_once('<')?.1.split_once('>')?.0)
+    }
+
+    /// Where to send the same request instead.
+    pub fn moved_to(&self, method: &Method) -> Option<String> {
+        let moved = matches!((self.status.as_u16(), method), (307 | 308, _) | (301 | 302, &Method::GET));
+        path_of(self.header("location").filter(|_| moved)?)
+    }
+
+    /// How many calls are left in this hour.
+    pub fn remaining(&self) -> Option<u64> {
+        self.number("x-ratelimit-remaining")
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    fn number(&self, name: &str) -> Option<u64> {
+        self.header(name)?.parse().ok()
+    }
+
+    pub fn verdict(&self, graphql: bool) -> Result<()> {
+        if self.status.is_success() && !graphql {
+            return Ok(());
+        }
+        let Complaint { message, errors } = self.json().unwrap_or_default();
+        let details =
+            errors.iter().map(|error| error["message"].as_str().map_or_else(|| error.to_string(), Into::into));
+        let message = std::iter::once(message).chain(details).collect::<Vec<_>>().join(" ").trim().to_owned();
+        // GraphQL answers 200 whatever went wrong.
+        let status = match errors.first().filter(|_| self.status.is_success()).map(|error| error["type"].as_str()) {
+            None => self.status.as_u16(),
+            Some(Some("NOT_FOUND")) => 404,
+            Some(Some("FORBIDDEN")) => 403,
+            Some(Some("RATE_LIMITED" | "RATE_LIMIT")) => 429,
+            Some(Some("INTERNAL" | "SERVICE_UNAVAILABLE")) => 503,
+            Some(_) => 422,
+        };
+
+        let told = self.number("retry-after").map(Duration::from_secs).or_else(|| {
+            let reset = self.number("x-ratelimit-reset").filter(|_| self.remaining() == Some(0))?;
+            Some(Duration::from_secs(reset.saturating_sub(chrono::Utc::now().timestamp().unsigned_abs()) + 1))
+        });
+        let told = told.map(|wait| wait.min(LONGEST_LIMIT));
+        let limited = || Error::Unavailable { retry_after: told.or(Some(UNSTATED_LIMIT)), why: message.clone() };
+        Err(match status {
+            200..300 => return Ok(()),
+            404 => Error::NotFound,
+            429 => limited(),
+            403 | 422 if message.contains("submitted too quickly") => limited(),
+            403 if told.is_some() || message.contains("rate limit") || message.contains("abuse") => limited(),
+            403 if message.contains("not accessible by integration") => {
+                let permission = self.header("x-accepted-github-permissions").unwrap_or("that this call needs");
+                Error::Forbidden { permission: permission.to_owned() }
+            }
+            408 | 500.. => Error::Unavailable { retry_after: told, why: format!("it answered {status}") },
+            status => Error::Rejected { status, message },
+        })
+    }
+}
+
+/// Only the path and the query, so that a token never follows a link to another host.
+fn path_of(url: &str) -> Option<String> {
+    url.parse::<Uri>().ok()?.path_and_query().map(ToString::to_string)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(status: u16, headers: &[(&'static str, &str)], body: &str) -> Answer {
+        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        Answer { status: status.try_into().unwrap(), headers, body: body.into() }
+    }
+
+    fn wait(answer: Answer) -> Option<u64> {
+        answer.verdict(true).unwrap_err().retry_after().map(|wait| wait.as_secs())
+    }
+
+    #[test]
+    fn a_rate_limit_is_waited_out_as_told_or_for_a_minute() {
+        let reset = (chrono::Utc::now().timestamp() + 100).to_string();
+        let spent = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", &reset)];
+        assert!(matches!(wait(answer(403, &spent, "{}")), Some(99..=101)));
+        assert_eq!(wait(answer(403, &[("retry-after", "7")], "")), Some(7));
+        assert_eq!(wait(answer(429, &[], "<html>")), Some(60));
+        assert_eq!(wait(answer(403, &[], r#"{"message": "You have exceeded a secondary rate limit"}"#)), Some(60));
+        assert_eq!(wait(answer(200, &[], r#"{"errors": [{"type": "RATE_LIMITED"}]}"#)), Some(60));
+        assert_eq!(wait(answer(422, &[], r#"{"errors": [{"message": "was submitted too quickly"}]}"#)), Some(60));
+        assert_eq!(wait(answer(502, &[], "")), None);
+    }
+
+    #[test]
+    fn a_refusal_says_what_github_said() {
+        let needs = [("x-accepted-github-permissions", "members=read")];
+        let lacking = answer(403, &needs, r#"{"message": "Resource not accessible by integration"}"#);
+        assert_eq!(lacking.verdict(false), Err(Error::Forbidden { permission: "members=read".into() }));
+        let invalid = answer(422, &[], r#"{"message": "Invalid.", "errors": [{"message": "Too long"}]}"#);
+        assert_eq!(invalid.verdict(false), Err(Error::Rejected { status: 422, message: "Invalid. Too long".into() }));
+        assert_eq!(answer(200, &[], r#"{"errors": [{"type": "NOT_FOUND"}]}"#).verdict(true), Err(Error::NotFound));
+        assert_eq!(answer(200, &[], r#"{"data": {}}"#).verdict(true), Ok(()));
+    }
+
+    #[test]
+    fn json_of_another_shape_will_not_pass_but_a_page_that_is_no_json_may() {
+        assert!(matches!(answer(200, &[], "{}").json::<Vec<u8>>(), Err(Error::Unreadable(_))));
+        assert!(matches!(answer(200, &[], "<html>").json::<Vec<u8>>(), Err(Error::Unavailable { .. })));
+    }
+
+    #[test]
+    fn the_next_page_is_on_the_same_host() {
+        let link = r#"<https://a.test/x?page=1>; rel="prev", <https://b.test/x?page=3>; rel="next""#;
+        assert_eq!(answer(200, &[("link", link)], "").next_page().as_deref(), Some("/x?page=3"));
+    }
+}

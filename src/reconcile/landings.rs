@@ -1,0 +1,108 @@
+//! Works out how each commit came to a tracked branch: by which pull request, or by whose direct push.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use anyhow::{Result, ensure};
+
+use super::{Pass, branches::Following};
+use crate::{
+    github::Merger,
+    ids::Oid,
+    layers::Catalog,
+    policy::{self, Landing},
+    store::pushes::Push,
+};
+
+/// How many commits are traced to their pull requests in one pass. Older ones count as pushed directly.
+const LOOKUPS: usize = 200;
+
+/// What GitHub has said in this pass, by branch.
+#[derive(Default)]
+pub(super) struct Mergers {
+    of_commit: HashMap<(String, Oid), Option<Merger>>,
+    untied: HashMap<String, BTreeMap<Oid, Merger>>,
+}
+
+impl Pass<'_> {
+    /// Those of the commits that touch any layer, with their pull requests.
+    pub async fn landings(
+        &self,
+        work: &mut Following,
+        branch: &str,
+        catalogs: &[&Catalog],
+        commits: &[(Oid, Vec<String>)],
+    ) -> Result<Vec<Landing>> {
+        let inputs: HashSet<_> =
+            catalogs.iter().flat_map(|it| it.layers()).flat_map(|layer| layer.inputs.paths()).collect();
+        let mut landings = Vec::new();
+        for (commit, paths) in commits.iter().rev() {
+            if paths.iter().any(|path| inputs.contains(path.as_str())) {
+                let pull = self.pull_of(work, branch, commit).await?;
+                landings.push(Landing { commit: commit.clone(), paths: paths.clone(), pull });
+            }
+        }
+        landings.reverse();
+        Ok(landings)
+    }
+
+    /// A merge is a push too, but makes the one who merged no author.
+    pub async fn count_pushes(
+        &self,
+        work: &mut Following,
+        name: &str,
+        catalog: &Catalog,
+        pushes: &[Push],
+    ) -> Result<()> {
+        work.counted.extend(pushes.iter().map(|push| push.id));
+        if pushes.is_empty() || !work.ledger.records().any(|(_, record)| record.branch == name && record.may_differ()) {
+            return Ok(());
+        }
+        for push in pushes {
+            let paths = self.pushed_directly(work, name, push).await?;
+            policy::count_push(&mut work.ledger, name, catalog, push.by.id, paths.as_ref());
+        }
+        Ok(())
+    }
+
+    /// None if git can no longer tell.
+    async fn pushed_directly(
+        &self,
+        work: &mut Following,
+        branch: &str,
+        push: &Push,
+    ) -> Result<Option<BTreeSet<String>>> {
+        let Some(before) = &push.before else { return Ok(None) };
+        if !self.obtain(before).await? || !self.obtain(&push.after).await? {
+            return Ok(None);
+        }
+        if !self.git.is_ancestor(before, &push.after).await? {
+            return Ok(Some(self.git.changed_paths(before, &push.after).await?.into_iter().collect()));
+        }
+        let mut pushed = BTreeSet::new();
+        for (commit, paths) in self.git.first_parents(before, &push.after).await? {
+            if self.pull_of(work, branch, &commit).await?.is_none() {
+                pushed.extend(paths);
+            }
+        }
+        Ok(Some(pushed))
+    }
+
+    async fn pull_of(&self, work: &mut Following, branch: &str, commit: &Oid) -> Result<Option<Merger>> {
+        let (Mergers { of_commit, untied }, key) = (&mut work.mergers, (branch.to_owned(), commit.clone()));
+        if of_commit.contains_key(&key) || of_commit.len() >= LOOKUPS {
+            return Ok(of_commit.get(&key).copied().flatten());
+        }
+        // Asked first, so that a merge which is tied in between is not missed by both questions.
+        if !untied.contains_key(branch) {
+            untied.insert(branch.to_owned(), self.github.untied_merges(branch).await?);
+        }
+        let merger = match untied[branch].get(commit) {
+            Some(merger) => Some(*merger),
+            None => self.github.merged_by_pull(commit, branch).await?,
+        };
+        // It may be an earlier commit of a rebase, and would make an author of whoever merged it.
+        ensure!(merger.is_some() || untied[branch].is_empty(), "GitHub has yet to say what brought in {commit}");
+        of_commit.insert(key, merger);
+        Ok(merger)
+    }
+}
