@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use super::layers::{print, warn};
+use super::{layers::warn, output::print};
 use crate::{git::WorkingTree, layers::Config};
 
 #[derive(clap::Args)]
@@ -18,11 +18,11 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.schema {
-        print(&Config::schema())?;
+        print(Config::schema())?;
         return Ok(ExitCode::SUCCESS);
     }
     let checkout = WorkingTree::open(&args.dir).await?;
-    let catalog = checkout.catalog(&[]).await?;
+    let catalog = checkout.catalog().await?;
     warn(&catalog, catalog.layers().iter());
     super::owners::load(&checkout).await?;
 
@@ -31,6 +31,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => "There is no .terrace.yml, so the defaults apply",
     };
     let count = catalog.layers().len();
-    print(&format!("{verdict}. Found {count} {}.\n", if count == 1 { "layer" } else { "layers" }))?;
+    print(format!("{verdict}. Found {count} {}.\n", if count == 1 { "layer" } else { "layers" }))?;
     Ok(ExitCode::SUCCESS)
 }

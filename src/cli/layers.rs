@@ -10,14 +10,12 @@ use std::{
 
 use serde::Serialize;
 
+use super::output::{self, SHOWN, plain, print, some_of};
 use crate::{
     git::{Affected, WorkingTree},
     ids::LayerName,
     layers::{Catalog, Fault, Layer, path},
 };
-
-/// Longer lists are cut short in the table; `--json` has everything.
-const SHOWN: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,7 +50,7 @@ struct Row<'a> {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let checkout = WorkingTree::open(args.dir.as_deref().unwrap_or(Path::new("."))).await?;
-    let catalog = checkout.catalog(&[]).await?;
+    let catalog = checkout.catalog().await?;
     let is_filtered = args.since.is_some() || !args.affected_by.is_empty();
     let mut listed = if is_filtered {
         affected(&checkout, &catalog, &args).await?
@@ -63,9 +61,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let rows: Vec<_> = listed.iter().map(Row::new).collect();
     if args.json {
-        print(&(serde_json::to_string_pretty(&rows)? + "\n"))?;
+        print(serde_json::to_string_pretty(&rows)? + "\n")?;
     } else if !rows.is_empty() {
-        print(&table(&rows))?;
+        print(table(&rows))?;
     } else if is_filtered {
         eprintln!("No layer is affected.");
     } else {
@@ -80,7 +78,7 @@ async fn affected(checkout: &WorkingTree, catalog: &Catalog, args: &Args) -> any
     let mut found = if paths.is_empty() { Vec::new() } else { checkout.affected_by(&paths).await? };
     let Some(reference) = &args.since else { return Ok(found) };
 
-    let (changed, removed) = checkout.affected_since(reference, &[]).await?;
+    let (changed, removed) = checkout.affected_since(reference).await?;
     for layer in removed {
         eprintln!(
             "warning: `{}` was removed, but its resources remain until someone destroys them",
@@ -117,38 +115,24 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Columns that no layer has a value for are left out.
+/// Each layer is followed by the reasons why it is affected.
 fn table(rows: &[Row<'_>]) -> String {
     let cells = |row: &Row<'_>| {
         let order = row.order.map(|order| order.to_string()).unwrap_or_default();
         let (environment, workspace) = (row.environment.unwrap_or_default(), row.workspace.unwrap_or_default());
-        [row.name, environment, workspace, &order, &some_of(row.var_files), &some_of(row.after)].map(plain)
+        [row.name, environment, workspace, &order, &some_of(row.var_files), &some_of(row.after)].map(String::from)
     };
-    let header = ["LAYER", "ENVIRONMENT", "WORKSPACE", "ORDER", "VAR FILES", "AFTER"];
-    let body: Vec<_> = rows.iter().map(cells).collect();
-    let widths: Vec<_> =
-        (0..header.len()).map(|column| body.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
-    let line = |cells: [&str; 6]| {
-        let used = cells.iter().zip(&widths).zip(header).filter(|((_, width), _)| **width > 0);
-        let padded: Vec<_> =
-            used.map(|((cell, width), title)| format!("{cell:0$}", title.len().max(*width).min(100))).collect();
-        padded.join("  ").trim_end().to_owned() + "\n"
-    };
-
-    let mut text = line(header);
-    for (row, cells) in rows.iter().zip(&body) {
-        text += &line(cells.each_ref().map(String::as_str));
+    let heading = ["LAYER", "ENVIRONMENT", "WORKSPACE", "ORDER", "VAR FILES", "AFTER"];
+    let mut lines = output::table(heading, rows.iter().map(cells)).into_iter();
+    let mut text = lines.next().unwrap_or_default();
+    for (row, line) in rows.iter().zip(lines) {
+        text += &line;
         text.extend(row.reasons.iter().take(SHOWN).map(|reason| format!("  {}\n", plain(reason))));
         if row.reasons.len() > SHOWN {
             text += &format!("  and {} more\n", row.reasons.len() - SHOWN);
         }
     }
     text
-}
-
-fn some_of<T: std::ops::Deref<Target = str>>(items: &[T]) -> String {
-    let shown = items.iter().take(SHOWN).map(|item| &**item).collect::<Vec<_>>().join(", ");
-    if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
 }
 
 /// Prints faults and notes. One that several layers share is printed once.
@@ -170,17 +154,4 @@ pub(super) fn warn<'a>(catalog: &Catalog, layers: impl Iterator<Item = &'a Arc<L
     let faults = faults.iter().map(|(fault, layers)| format!("warning: {} would be blocked: {fault}", some_of(layers)));
     let text: String = general.chain(notes).chain(faults).map(|line| plain(&line) + "\n").collect();
     let _ = io::stderr().write_all(text.as_bytes());
-}
-
-/// A file's name could otherwise move the cursor or forge a line.
-pub(super) fn plain(text: &str) -> String {
-    text.replace(char::is_control, "\u{FFFD}")
-}
-
-/// A reader that has seen enough, such as `head`, is no error.
-pub(super) fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
 }

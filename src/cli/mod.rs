@@ -1,20 +1,15 @@
 //! The command line. Each subcommand is a module with its `Args` and its `run`.
 
 mod check;
-
 mod doctor;
 mod layers;
-
 mod logging;
-
 mod outdated;
-
+mod output;
 mod owners;
-
 mod plan;
-
 mod serve;
-
+mod signals;
 mod state;
 
 use std::process::ExitCode;
@@ -36,27 +31,20 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(Box<serve::Args>),
-
     /// List a repository's layers in order, or those that a change affects
     Layers(layers::Args),
-
     /// Show who owns paths, according to CODEOWNERS
     Owners(owners::Args),
-
     /// Validate .terrace.yml
     Check(check::Args),
     /// Test the installation, and give the fix for each fault
     Doctor(Box<doctor::Args>),
-
     /// List state backups, or print one
     State(Box<state::Args>),
-
     /// Check and plan layers of the working tree, without applying anything
     Plan(plan::Args),
-
     /// List the engines, providers and modules that have newer versions
     Outdated(outdated::Args),
-
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -65,24 +53,17 @@ impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Serve(args) => serve::run(*args).await,
-
             Self::Layers(args) => layers::run(args).await,
-
             Self::Owners(args) => owners::run(args).await,
-
             Self::Check(args) => check::run(args).await,
             Self::Doctor(args) => doctor::run(*args).await,
-
             Self::State(args) => state::run(*args).await,
-
             Self::Plan(args) => plan::run(args).await,
-
             Self::Outdated(args) => outdated::run(args).await,
-
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "terrace", &mut script);
-                std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+                output::print(script)?;
                 Ok(ExitCode::SUCCESS)
             }
         }

@@ -5,7 +5,7 @@ use std::{
     process::ExitCode,
 };
 
-use super::layers::{plain, print};
+use super::output::{plain, print};
 use crate::{
     git::WorkingTree,
     layers::path,
@@ -42,7 +42,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         text += &format!("{:width$}  {named}{source}\n", plain(&typed.to_string_lossy()));
         json.insert(typed.to_string_lossy().into_owned(), owners.into());
     }
-    print(&if args.json { serde_json::to_string_pretty(&json)? + "\n" } else { text })?;
+    print(if args.json { serde_json::to_string_pretty(&json)? + "\n" } else { text })?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -3,12 +3,11 @@
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use futures_util::FutureExt as _;
+use tokio::{net::TcpListener, signal::unix::SignalKind};
 use tokio_util::sync::CancellationToken;
 
+use super::signals;
 use crate::{
     server::{Database, Server},
     settings::{Role, Settings},
@@ -30,7 +29,11 @@ pub struct Args {
 }
 
 pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
-    let shutdown = cancel_on_signals()?;
+    let shutdown = signals::cancel_on(&[SignalKind::terminate(), SignalKind::interrupt()])?;
+    let signalled = shutdown.clone().cancelled_owned();
+    tokio::spawn(
+        signalled.map(|()| tracing::info!("Terrace takes no more work, and stops once its applies have ended")),
+    );
     let platform = settings.storage.platform()?;
     let listener = TcpListener::bind(settings.listen)
         .await
@@ -80,19 +83,4 @@ async fn say_what_is_missing(server: &Server) -> anyhow::Result<()> {
         tracing::warn!("TERRACE_WEBHOOK_SECRET is not set, so every webhook is refused");
     }
     Ok(())
-}
-
-/// A second signal does no more than the first, since an apply that is cut off can leave its state locked.
-fn cancel_on_signals() -> std::io::Result<CancellationToken> {
-    let shutdown = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
-        tokio::spawn(async move {
-            while signals.recv().await.is_some() {
-                tracing::info!("Terrace takes no more work, and stops once its applies have ended");
-                shutdown.cancel();
-            }
-        });
-    }
-    Ok(shutdown)
 }

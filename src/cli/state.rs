@@ -1,12 +1,10 @@
 //! `terrace state`
 
-use std::{
-    io::{Write, stdout},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
+use super::output::{self, print};
 use crate::{
     backups,
     ids::RunId,
@@ -52,25 +50,34 @@ enum Command {
 pub async fn run(Args { command }: Args) -> Result<ExitCode> {
     match command {
         Command::List { repository, layer, storage } => {
-            let database = Database::open(&storage).await?;
+            let database = open(&storage).await?;
             let which = Which::Named(repository.as_deref(), layer.as_deref().map(tidied));
             match store::backups::list(&database.pool, which).await?.as_slice() {
                 [] => eprintln!("There are no such state backups. One is taken after every apply."),
-                found => stdout().write_all(table(found).as_bytes())?,
+                found => print(table(found))?,
             }
         }
         Command::Get { repository, layer, run, storage } => {
-            let database = Database::open(&storage).await?;
+            let database = open(&storage).await?;
             let all = store::backups::list(&database.pool, Which::Named(Some(&repository), None)).await?;
             let backup = choose(&all, &repository, tidied(&layer), run.map(RunId))?;
             let state = backups::read(&database.pool, &database.keyring, backup).await?;
             if backup.errored {
                 eprintln!("note: the backend refused this state, so it is newer than what the backend holds");
             }
-            stdout().write_all(&state)?;
+            print(state)?;
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A new, empty database would say that there are no backups, just when someone needs one.
+async fn open(storage: &Storage) -> Result<Database> {
+    if !Database::exists(storage) {
+        let folder = storage.data_dir.path.display();
+        bail!("there is no database in {folder}; set DATABASE_URL or TERRACE_DATA_DIR as for the server");
+    }
+    Database::open(storage).await
 }
 
 /// A shell completes a folder's name with a slash.
@@ -96,18 +103,11 @@ fn table(backups: &[Backup]) -> String {
         [
             backup.taken_at.format("%Y-%m-%dT%H:%M:%SZ").to_string(),
             backup.repository.clone(),
-            backup.layer.escape_debug().to_string(),
+            backup.layer.clone(),
             backup.run_id.to_string(),
             backup.size.to_string(),
             format!("{place}{}", if backup.errored { " (the backend refused this state)" } else { "" }),
         ]
     });
-    let heading = ["TAKEN", "REPOSITORY", "LAYER", "RUN", "BYTES", "KEPT IN"].map(String::from);
-    let rows: Vec<_> = std::iter::once(heading).chain(rows).collect();
-    let widths: [_; 6] = std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; 6]| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        format!("{}\n", cells.join("  ").trim_end())
-    };
-    rows.iter().map(line).collect()
+    output::table(["TAKEN", "REPOSITORY", "LAYER", "RUN", "BYTES", "KEPT IN"], rows).concat()
 }

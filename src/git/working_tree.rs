@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use super::{Error, Git, Repository};
 use crate::{
     ids::Oid,
-    layers::{Catalog, Config, Entry, Kind, Layer, Rule, path},
+    layers::{Catalog, Config, Entry, Kind, Layer, path},
 };
 
 /// What engines download is no part of the code, even where nobody has told git so.
@@ -83,8 +83,8 @@ impl WorkingTree {
         Ok(self.repository.config(&self.tree).await??)
     }
 
-    pub async fn catalog(&self, platform_rules: &[Rule]) -> Result<Arc<Catalog>> {
-        Ok(self.repository.catalog(&self.tree, &self.config().await?, platform_rules).await??)
+    pub async fn catalog(&self) -> Result<Arc<Catalog>> {
+        Ok(self.repository.catalog(&self.tree, &self.config().await?, &[]).await??)
     }
 
     /// A path that someone typed, from the repository's root. It starts at the folder that they are in, unless it only
@@ -98,7 +98,9 @@ impl WorkingTree {
             Err(_) => {
                 let [near, far] = [&*self.opened_in, "."].map(|dir| path::join(dir, &typed.to_string_lossy()));
                 let exists = |path: &String| self.root().join(path).symlink_metadata().is_ok();
-                near.clone().filter(exists).or(far.filter(exists)).or(near)
+                let has_folder = |path: &String| path::parent(path) != "." && exists(&path::parent(path).to_owned());
+                let mut readings = near.iter().chain(&far);
+                readings.clone().find(|it| exists(it)).or_else(|| readings.find(|it| has_folder(it))).cloned().or(near)
             }
         };
         found.with_context(|| format!("`{}` lies outside the repository", typed.display()))
@@ -106,17 +108,14 @@ impl WorkingTree {
 
     /// The layers whose inputs differ from those at the merge base of `reference` and `HEAD`, in order; and the layers
     /// that have been removed since.
-    pub async fn affected_since(
-        &self,
-        reference: &str,
-        platform_rules: &[Rule],
-    ) -> Result<(Vec<Affected>, Vec<Arc<Layer>>)> {
+    pub async fn affected_since(&self, reference: &str) -> Result<(Vec<Affected>, Vec<Arc<Layer>>)> {
         let base = self.repository.merge_base(&Oid::new(reference), &Oid::new("HEAD")).await;
-        let base = base.with_context(|| format!("cannot compare with `{reference}`"))?;
+        let base =
+            base.with_context(|| format!("cannot compare with `{reference}`; a shallow clone has to fetch it first"))?;
         let base = base.with_context(|| format!("`{reference}` shares no history with HEAD; is the clone shallow?"))?;
         // A fault that has been mended since leaves nothing to compare with, so every layer is affected.
-        let before = self.repository.catalog(&base, &self.config().await?, platform_rules).await?.unwrap_or_default();
-        let now = self.catalog(platform_rules).await?;
+        let before = self.repository.catalog(&base, &self.config().await?, &[]).await?.unwrap_or_default();
+        let now = self.catalog().await?;
 
         let affected = now.layers().iter().map(|layer| {
             let earlier = before.get(&layer.name).or_else(|| before.by_state(&layer.state));
@@ -124,7 +123,9 @@ impl WorkingTree {
             let reader = |path: &str| earlier.filter(|_| !layer.inputs.contains(path)).unwrap_or(layer);
             Affected { layer: layer.clone(), reasons: changed.iter().map(|path| reader(path).why(path)).collect() }
         });
-        let is_gone = |old: &&Arc<Layer>| now.get(&old.name).is_none() && now.by_state(&old.state).is_none();
+        let is_gone = |old: &&Arc<Layer>| {
+            now.get(&old.name).or(now.by_state(&old.state)).or(now.counterpart(old, &before)).is_none()
+        };
         let removed = before.layers().iter().filter(is_gone).cloned().collect();
         Ok((affected.filter(|found| !found.reasons.is_empty()).collect(), removed))
     }
@@ -140,7 +141,7 @@ impl WorkingTree {
             paths.iter().filter(is_new).for_each(|path| imagined.insert(path, empty.clone()));
             Arc::new(self.repository.discover(Arc::new(imagined), &self.config().await?, &[]).await??)
         } else {
-            self.catalog(&[]).await?
+            self.catalog().await?
         };
 
         // Through a linked folder, the file that changes is the one that the link leads to.

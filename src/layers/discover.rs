@@ -7,11 +7,11 @@ use std::{
 };
 
 use super::{
-    Catalog, Config, Engine, Fault, Layer, Rule, Tool, Tree,
+    Catalog, Config, Engine, Fault, Layer, Rule, Tree,
     checkout::{Checkouts, Part},
     environments::{self, SharedVarFiles},
     eval::{Found, UNIT_FILES, Walk},
-    nearest, order, path, relations,
+    nearest, order, path, pitfalls, relations,
     roots::{self, Root},
     sources::Sources,
 };
@@ -69,10 +69,9 @@ pub fn discover(
         apply_rules(layer, &matching);
         layer.own_var_file = own_var_file(layer).filter(|_| layers_in[&layer.dir] > 1);
         after.push(matching.iter().copied().rfind(|rule| rule.after.is_some()));
-        let globs = matching.iter().rev().find_map(|rule| rule.inputs.as_deref()).unwrap_or_default();
+        let globs = matching.iter().rev().find_map(|rule| rule.inputs_of(layer)).unwrap_or_default();
 
-        let mut found = Walk::new(&mut sources, &folders, &layer.dir, &layer.settings)
-            .layer(&Vec::from_iter(globs.iter().map(|glob| &glob.0)));
+        let mut found = Walk::new(&mut sources, &folders, &layer.dir, &layer.settings).layer(&globs);
         sources.check()?;
         budget.spend(found.steps)?;
         inputs += found.inputs.len();
@@ -94,11 +93,7 @@ pub fn discover(
     let (reads, units) = relations::link(&mut layers, &findings, &mut budget)?;
     let after = relations::follow_rules(&layers, &after, &mut budget)?;
     let sequence = order::arrange(&mut layers, reads, after)?;
-    notes.extend(idle_selectors(config, &layers));
-    let misnamed = [".terrace.yaml", "terrace.yml", "terrace.yaml"].into_iter().filter(|name| tree.get(name).is_some());
-    notes.extend(
-        misnamed.map(|name| format!("`{name}` is not read; a repository's settings belong in `{}`", Config::PATH)),
-    );
+    notes.extend(pitfalls::of_repository(tree, config, &layers));
 
     let parts = layers.iter().zip(findings).zip(units).map(|((layer, found), units)| Part {
         inputs: layer.inputs.clone(),
@@ -150,12 +145,17 @@ fn name_layers(
         layers.push(layer);
     }
     for (dir, root) in roots.iter().filter(|(dir, _)| !declared.contains(dir.as_str())) {
-        let found = if *root == Root::Module { environments::find(tree, dir) } else { BTreeMap::new() };
+        let mut found = if *root == Root::Module { environments::find(tree, dir) } else { BTreeMap::new() };
+        // It would take the layer out of the environment that its folder lies in, and so away from that one's rules.
+        let is_alone = found.len() == 1 && environments::from_path(dir).is_some();
+        let common = is_alone.then(|| found.remove(environments::COMMON)).flatten();
         if layers.len() + found.len().max(1) > MAX_LAYERS {
             return Err(DiscoveryError::TooLarge("20,000 layers"));
         }
         if found.is_empty() {
-            layers.push(new(dir.clone(), dir, None, *root == Root::TerragruntUnit));
+            let mut layer = new(dir.clone(), dir, None, *root == Root::TerragruntUnit);
+            layer.settings.var_files = common.unwrap_or_default();
+            layers.push(layer);
         }
         for (environment, var_files) in found {
             let mut layer = new(format!("{dir}:{environment}"), dir, Some(&environment), false);
@@ -190,7 +190,10 @@ fn apply_rules(layer: &mut Layer, rules: &[&Rule]) {
 /// Of several, the one that is named after the environment.
 fn own_var_file(layer: &Layer) -> Option<String> {
     let files = &layer.settings.var_files;
-    let named = files.iter().rfind(|file| layer.environment.as_ref().is_some_and(|name| file.contains(name)));
+    let named = layer.environment.as_ref().and_then(|name| {
+        let exactly = files.iter().rfind(|file| file.split(['/', '.', '-', '_']).any(|word| word == name));
+        exactly.or_else(|| files.iter().rfind(|file| file.contains(name)))
+    });
     path::join(&layer.dir, named.or(files.last())?)
 }
 
@@ -203,11 +206,7 @@ fn record(layer: &mut Layer, found: &mut Found) {
     layer.dependencies = std::mem::take(&mut found.dependencies);
     layer.faults = std::mem::take(&mut found.faults);
     layer.notes = Vec::from_iter(std::mem::take(&mut found.notes));
-    if layer.rules.max_monthly_increase.is_some()
-        && !layer.settings.checks.iter().any(|check| check.tool == Tool::Infracost)
-    {
-        layer.notes.push("`max_monthly_increase` blocks it unless `infracost` is among its `checks`".into());
-    }
+    layer.notes.extend(pitfalls::of_layer(layer));
     match found.address.as_ref().filter(|address| !address.is_local()) {
         Some(address) => {
             (layer.state, layer.partial_address) = (address.state_key(layer), address.partial(layer));
@@ -215,20 +214,4 @@ fn record(layer: &mut Layer, found: &mut Found) {
         }
         None => layer.faults.push(Fault::LocalState),
     }
-}
-
-/// A mistyped selector silently leaves a layer without its rule.
-fn idle_selectors(config: &Config, layers: &[Layer]) -> Vec<String> {
-    let names = || layers.iter().flat_map(|layer| [Some(layer.name.as_str()), layer.environment.as_deref()]).flatten();
-    let selectors = config.rules.iter().flat_map(|rule| {
-        let lists = [&rule.value.selectors, &rule.value.after].into_iter().flatten();
-        lists.flat_map(|list| list.iter()).map(|selector| (rule.referenced.line(), selector))
-    });
-    let idle = selectors.filter(|(_, selector)| !layers.iter().any(|layer| selector.matches(layer))).take(20);
-    idle.map(|(line, selector)| {
-        let word = selector.to_string();
-        let hint = nearest(&word, names()).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
-        format!("`{word}`, in the rule at line {line} of .terrace.yml, selects no layer{hint}")
-    })
-    .collect()
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{Tree, module, path};
 
+/// The var file that goes before those of all environments.
+pub const COMMON: &str = "common";
 const VAR_FOLDERS: [&str; 6] = ["env", "envs", "environments", "config", "configurations", "vars"];
 const BACKEND_FOLDERS: [&str; 4] = [".", "backend", "backends", "backend-config"];
 const BACKENDS: [&str; 12] =
@@ -45,8 +47,8 @@ pub fn find(tree: &Tree, root: &str) -> BTreeMap<String, Vec<String>> {
             }
         }
     }
-    if found.len() > 1 && found.contains_key("common") && backend_config(tree, root, "common").is_none() {
-        let common = found.remove("common").unwrap_or_default();
+    if found.len() > 1 && found.contains_key(COMMON) && backend_config(tree, root, COMMON).is_none() {
+        let common = found.remove(COMMON).unwrap_or_default();
         found.values_mut().for_each(|files| drop(files.splice(..0, common.iter().cloned())));
     }
     found
@@ -90,10 +92,14 @@ fn is_example(name: &str) -> bool {
     name.rsplit('.').next().is_some_and(|last| matches!(last, "example" | "sample"))
 }
 
+pub fn is_usual(name: &str) -> bool {
+    USUAL_NAMES.iter().any(|usual| usual.eq_ignore_ascii_case(name))
+}
+
 pub fn from_path(dir: &str) -> Option<&str> {
-    let is_among = |names: &[&str], segment: &str| names.iter().any(|name| name.eq_ignore_ascii_case(segment));
-    let mut below = path::segments(dir).skip_while(|segment| !is_among(&VAR_FOLDERS[..3], segment));
-    below.nth(1).or_else(|| path::segments(dir).find(|segment| is_among(&USUAL_NAMES, segment)))
+    let holds_environments = |segment: &str| VAR_FOLDERS[..3].iter().any(|name| name.eq_ignore_ascii_case(segment));
+    let mut below = path::segments(dir).skip_while(|segment| !holds_environments(segment));
+    below.nth(1).or_else(|| path::segments(dir).find(|segment| is_usual(segment)))
 }
 
 /// A longer number, such as an account's, is a name.

@@ -13,6 +13,7 @@ mod layer;
 mod module;
 mod order;
 pub mod path;
+mod pitfalls;
 mod relations;
 mod roots;
 mod rules;
@@ -25,7 +26,7 @@ mod tree;
 
 pub use cache::Cache;
 pub use catalog::Catalog;
-pub use config::{Config, ConfigError, Rule, parse_yaml};
+pub use config::{Config, ConfigError, List, RepoPatterns, Rule, Text, parse_yaml, present};
 pub use discover::{DiscoveryError, discover};
 pub use inputs::Inputs;
 pub use layer::{Dependencies, Fault, Layer, ProviderRequirement, RemoteModule, VersionRequirement};

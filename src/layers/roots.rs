@@ -102,17 +102,22 @@ impl Uses {
     fn is_root(&self, module: &Module, sources: &Sources<'_>) -> bool {
         let dir = &module.dir;
         let has_own_settings = || {
-            sources
-                .tree
-                .children(dir)
-                .any(|file| [".tfvars", ".tfbackend", ".lock.hcl"].iter().any(|end| file.ends_with(end)))
+            sources.tree.children(dir).any(|file| {
+                [".tfvars", ".tfvars.json", ".tfbackend", "backend.hcl", ".lock.hcl"]
+                    .iter()
+                    .any(|end| file.ends_with(end))
+            })
         };
         let is_lent = self.unit_sources.contains(dir)
             || module.files.iter().all(|file| self.borrowed.contains(&**file)) && !has_own_settings();
         match module.backend() {
             // An empty backend is what Terragrunt, and folders that link to a file, fill in.
             Some(backend) => {
-                !is_lent || !backend.settings.entries().is_empty() || !environments::find(sources.tree, dir).is_empty()
+                let is_an_environment = environments::from_path(dir).is_some_and(environments::is_usual);
+                !is_lent
+                    || (is_an_environment && !self.unit_sources.contains(dir))
+                    || !backend.settings.entries().is_empty()
+                    || !environments::find(sources.tree, dir).is_empty()
             }
             None => {
                 // A file that cannot be parsed may be the one with the backend.

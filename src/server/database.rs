@@ -14,6 +14,7 @@ use crate::{
     store,
 };
 
+const PRIVATE_FOLDER: &str = "postgres";
 const KEY_FILE: &str = "encryption.key";
 /// A command has no lease, and is given this long within a transaction.
 const COMMAND_LEASE: Duration = Duration::from_secs(60);
@@ -29,6 +30,11 @@ pub struct Database {
 }
 
 impl Database {
+    /// Whether opening it would not first have to create it.
+    pub fn exists(storage: &Storage) -> bool {
+        storage.database_url.get().is_some() || storage.data_dir.path.join(PRIVATE_FOLDER).exists()
+    }
+
     /// Connects to `DATABASE_URL`, or to the private PostgreSQL, which is started if need be.
     pub async fn open(storage: &Storage) -> anyhow::Result<Self> {
         Self::open_with_lease(storage, COMMAND_LEASE).await
@@ -47,7 +53,7 @@ impl Database {
         let (options, private) = match storage.database_url.get() {
             Some(url) => (parse(url.expose_secret())?, None),
             None => {
-                let private = PrivatePostgres::start(&data_dir.join("postgres"))
+                let private = PrivatePostgres::start(&data_dir.join(PRIVATE_FOLDER))
                     .await
                     .context("DATABASE_URL is not set, and a private PostgreSQL cannot be started")?;
                 (private.options(), Some(private))

@@ -2,7 +2,6 @@
 //!
 //! Each setting's `value_name` is its variable, so that clap's errors name it whichever way it was given.
 
-mod patterns;
 mod platform;
 mod runs;
 mod secret;
@@ -19,12 +18,12 @@ use clap::{Args, ValueEnum};
 use url::Url;
 
 pub use self::{
-    patterns::RepoPatterns,
     platform::{Grant, Jira, Notify, NotifyEvent, Oidc, Phase, Platform, Subject},
-    runs::{Runs, SandboxPath, twice_the_cores},
+    runs::{Concurrency, Engines, Runs, SandboxPath},
     secret::{AppKey, ClientSecret, DatabaseUrl, EncryptionKey, WebhookSecret},
 };
 use crate::github;
+use crate::layers::RepoPatterns;
 
 /// The settings of `terrace serve`.
 #[derive(Args, Clone, Debug)]

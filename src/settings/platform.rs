@@ -7,13 +7,9 @@ use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use url::Url;
 
-use super::{
-    RepoPatterns,
-    patterns::OneOrMany,
-    substitute::{self, Filled},
-};
+use super::substitute::{self, Filled};
 use crate::{
-    layers::{self, Rule, Selector},
+    layers::{self, List, RepoPatterns, Rule, Selector, Text, present},
     owners::Owner,
 };
 
@@ -55,9 +51,10 @@ pub enum Phase {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Credentials {
+    #[serde(default, deserialize_with = "present")]
     repos: Option<RepoPatterns>,
-    #[serde(rename = "match")]
-    selectors: Option<OneOrMany<Selector>>,
+    #[serde(rename = "match", default, deserialize_with = "present")]
+    selectors: Option<List<Text<Selector>>>,
     plan: Option<Grant>,
     apply: Option<Grant>,
 }
@@ -92,9 +89,10 @@ pub struct Jira {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Notify {
+    #[serde(default, deserialize_with = "present")]
     repos: Option<RepoPatterns>,
-    #[serde(rename = "match")]
-    selectors: Option<OneOrMany<Selector>>,
+    #[serde(rename = "match", default, deserialize_with = "present")]
+    selectors: Option<List<Text<Selector>>>,
     events: Option<Vec<NotifyEvent>>,
     /// Often a secret in itself.
     #[serde(deserialize_with = "web_address")]
@@ -147,15 +145,15 @@ impl Notify {
 }
 
 impl Subject<'_> {
-    fn fits(&self, repos: &Option<RepoPatterns>, selectors: &Option<OneOrMany<Selector>>) -> bool {
-        let selects = |selector: &Selector| selector.matches_parts(self.layer, self.dir, self.environment);
+    fn fits(&self, repos: &Option<RepoPatterns>, selectors: &Option<List<Text<Selector>>>) -> bool {
+        let selects = |selector: &Text<Selector>| selector.matches_parts(self.layer, self.dir, self.environment);
         repos.as_ref().is_none_or(|repos| repos.matches(self.repo))
-            && selectors.as_ref().is_none_or(|selectors| selectors.0.iter().any(selects))
+            && selectors.as_ref().is_none_or(|selectors| selectors.iter().any(selects))
     }
 }
 
 fn people<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Owner>, D::Error> {
-    Ok(OneOrMany::deserialize(deserializer)?.0)
+    Ok(List::<Text<Owner>>::deserialize(deserializer)?.iter().map(|owner| owner.0.clone()).collect())
 }
 
 fn backup_store<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {

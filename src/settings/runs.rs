@@ -7,24 +7,33 @@ use clap::Args;
 use crate::{layers::Engine, runner::versions::Downloads};
 
 #[derive(Args, Clone, Debug)]
-pub struct Runs {
+pub struct Engines {
     /// The engine for layers that do not say [default: tofu if it is installed, else terraform]
     #[arg(long, env = "TERRACE_ENGINE", value_name = "TERRACE_ENGINE", ignore_case = true)]
     pub engine: Option<Engine>,
 
-    /// How many runs go on at once
-    #[arg(long, env = "TERRACE_CONCURRENCY", value_name = "TERRACE_CONCURRENCY", default_value_t = twice_the_cores())]
-    pub concurrency: NonZeroUsize,
-
-    /// Where missing engine versions come from: a mirror's URL, or `off` [default: the engines' makers]
-    #[arg(
-        long,
-        env = "TERRACE_DOWNLOADS",
-        value_name = "TERRACE_DOWNLOADS",
-        default_value = "",
-        hide_default_value = true
-    )]
+    /// Where engines' releases come from: a mirror's URL, or `off` [default: the engines' makers]
+    #[arg(long, env = "TERRACE_DOWNLOADS", value_name = "TERRACE_DOWNLOADS", default_value = "")]
+    // A mirror's URL may hold a password.
+    #[arg(hide_default_value = true, hide_env_values = true)]
     pub downloads: Downloads,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Concurrency {
+    /// How many runs go on at once
+    #[arg(long = "concurrency", id = "concurrency", env = "TERRACE_CONCURRENCY", value_name = "TERRACE_CONCURRENCY")]
+    #[arg(default_value_t = twice_the_cores())]
+    pub slots: NonZeroUsize,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Runs {
+    #[command(flatten)]
+    pub engines: Engines,
+
+    #[command(flatten)]
+    pub concurrency: Concurrency,
 
     /// Names or globs of further variables that runs inherit
     #[arg(long, env = "TERRACE_PASS_ENV", value_name = "TERRACE_PASS_ENV", value_delimiter = ',', value_parser = glob)]
@@ -39,7 +48,7 @@ fn glob(text: &str) -> Result<String, globset::Error> {
     Ok(globset::Glob::new(text.trim())?.glob().to_owned())
 }
 
-pub fn twice_the_cores() -> NonZeroUsize {
+fn twice_the_cores() -> NonZeroUsize {
     let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     cores.saturating_add(cores.get())
 }

@@ -101,8 +101,8 @@ fn runner_settings(server: &Server) -> runner::Settings {
         runs.sandbox_paths.iter().map(|it| if it.writable { Grant::write(&it.path) } else { Grant::read(&it.path) });
     runner::Settings {
         cache: server.settings.data_dir().join("cache"),
-        engine: runs.engine,
-        downloads: runs.downloads.clone(),
+        engine: runs.engines.engine,
+        downloads: runs.engines.downloads.clone(),
         confinement: Some(Confinement {
             pass_env: runs.pass_env.clone(),
             paths: paths.collect(),

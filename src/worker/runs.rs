@@ -94,7 +94,7 @@ impl Runs {
 
     /// An apply that is only taking its backup holds up no run that people wait for, up to a point.
     fn has_slot(&self) -> bool {
-        let slots = self.worker.server.settings.runs.concurrency.get();
+        let slots = self.worker.server.settings.runs.concurrency.slots.get();
         let busy = self.active.values().filter(|active| !active.recorded.is_cancelled()).count();
         busy < slots && self.active.len() < slots * RUNS_PER_SLOT
     }

@@ -36,17 +36,17 @@ async fn git_version() -> Option<(u32, u32)> {
 }
 
 async fn engines(chart: &mut Chart, settings: &Settings) {
-    let runs = &settings.runs;
-    let versions = Versions::new(settings.data_dir().join("engines"), runs.engine, runs.downloads.clone());
+    let chosen = &settings.runs.engines;
+    let versions = Versions::new(settings.data_dir().join("engines"), chosen.engine, chosen.downloads.clone());
     let mut has_default = false;
     for engine in [Engine::Tofu, Engine::Terraform, Engine::Terragrunt] {
         if let Some(program) = versions.installed(engine).await.first() {
             chart.sound("engine", format!("{} at {}", program.release, program.path.display()));
-            has_default |= runs.engine.map_or(engine != Engine::Terragrunt, |wanted| wanted == engine);
+            has_default |= chosen.engine.map_or(engine != Engine::Terragrunt, |wanted| wanted == engine);
         }
     }
-    let missing = format!("no working {} is on the PATH", runs.engine.map_or("tofu or terraform", program_name));
-    match (has_default, &runs.downloads) {
+    let missing = format!("no working {} is on the PATH", chosen.engine.map_or("tofu or terraform", program_name));
+    match (has_default, &chosen.downloads) {
         (true, _) => {}
         (false, Downloads::Off) => chart.fault("engine", missing, "Install one, or unset TERRACE_DOWNLOADS."),
         (false, _) => chart.warning("engine", missing, "The first plan will download one."),

@@ -3,20 +3,21 @@
 mod copy;
 mod screen;
 
-use std::{num::NonZeroUsize, path::Path, process::ExitCode, sync::Arc};
+use std::{path::Path, process::ExitCode, sync::Arc};
 
 use anyhow::{Context as _, bail};
 use futures_util::{StreamExt as _, stream};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 use tokio_util::sync::CancellationToken;
 
 use self::screen::Screen;
+use super::signals;
 use crate::{
     git::WorkingTree,
-    layers::{self, Catalog, Engine, Layer, Selector},
+    layers::{self, Catalog, Layer, Selector},
     run::PlanOptions,
-    runner::{self, PlanRequest, Planned, Runner, Setup, versions::Downloads},
-    settings::{self, DataDir},
+    runner::{self, PlanRequest, Planned, Runner, Setup},
+    settings::{Concurrency, DataDir, Engines},
 };
 
 #[derive(clap::Args)]
@@ -28,17 +29,11 @@ pub struct Args {
     #[arg(long, value_name = "REF")]
     since: Option<String>,
 
-    /// The engine for layers that do not say [default: tofu if it is installed, else terraform]
-    #[arg(long, env = "TERRACE_ENGINE", ignore_case = true)]
-    engine: Option<Engine>,
+    #[command(flatten)]
+    engines: Engines,
 
-    /// How many plans go on at once
-    #[arg(long, env = "TERRACE_CONCURRENCY", default_value_t = settings::twice_the_cores())]
-    concurrency: NonZeroUsize,
-
-    /// Where missing engine versions come from: a mirror's URL, or `off` [default: the engines' makers]
-    #[arg(long, env = "TERRACE_DOWNLOADS", hide_env_values = true)]
-    downloads: Option<Downloads>,
+    #[command(flatten)]
+    concurrency: Concurrency,
 
     #[command(flatten)]
     data_dir: DataDir,
@@ -58,11 +53,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let runner = Runner::new(runner::Settings {
         cache: args.data_dir.path.join("local-cache"),
-        engine: args.engine,
-        downloads: args.downloads.unwrap_or_default(),
+        engine: args.engines.engine,
+        downloads: args.engines.downloads,
         confinement: None,
     })?;
-    let stop = stop_on_signal()?;
+    // Engines have process groups of their own, so Ctrl-C reaches them only through Terrace.
+    let stop = signals::cancel_on(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
     let screen = Screen::new(wanted.len());
 
     let plans = stream::iter(&wanted).map(async |wanted| {
@@ -70,7 +66,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let result = plan(&runner, &checkout, wanted, &stop).await;
         screen.show(&wanted.layer, &result).map(|row| (row, result.is_ok()))
     });
-    let ended: Vec<_> = plans.buffer_unordered(args.concurrency.get()).collect().await;
+    let ended: Vec<_> = plans.buffer_unordered(args.concurrency.slots.get()).collect().await;
     let (mut rows, passed): (Vec<_>, Vec<_>) = ended.into_iter().collect::<Result<_, _>>()?;
     rows.sort_by_cached_key(|row| wanted.iter().position(|it| it.layer.name == row.layer));
     screen.finish(&rows)?;
@@ -79,7 +75,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn choose(checkout: &WorkingTree, args: &Args) -> anyhow::Result<Vec<Wanted>> {
-    let catalog = checkout.catalog(&[]).await?;
+    let catalog = checkout.catalog().await?;
     let selectors = args.selectors.iter().map(|word| selector(word, checkout, &catalog));
     let selectors = selectors.collect::<anyhow::Result<Vec<_>>>()?;
     let mut wanted: Vec<Wanted> = match &args.since {
@@ -91,7 +87,7 @@ async fn choose(checkout: &WorkingTree, args: &Args) -> anyhow::Result<Vec<Wante
             catalog.layers().iter().map(whole).collect()
         }
         Some(reference) => {
-            let (affected, removed) = checkout.affected_since(reference, &[]).await?;
+            let (affected, removed) = checkout.affected_since(reference).await?;
             for layer in removed {
                 eprintln!("warning: {} is removed, but its resources remain", layer.name);
             }
@@ -133,17 +129,4 @@ async fn plan(
     let setup = Setup { layer, credentials: Default::default(), modules: None, stop: stop.clone() };
     let options = PlanOptions { mode: layer.settings.mode, ..PlanOptions::default() };
     runner.plan(&workspace, PlanRequest { setup, options: &options, changed, fingerprint_key: None }).await
-}
-
-/// Engines have process groups of their own, so Ctrl-C reaches them only through Terrace.
-fn stop_on_signal() -> std::io::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        let (mut arrivals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            arrivals.recv().await;
-            stop.cancel();
-        });
-    }
-    Ok(stop)
 }

@@ -57,6 +57,11 @@ pub fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D)
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
+/// For a key whose absence means "all": with its last item commented out, it must mean none.
+pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
 /// A list, or its only item.
 #[derive(Clone, Debug)]
 pub struct List<T>(Vec<T>);
@@ -73,6 +78,10 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
                 Ok(vec![T::deserialize(text.into_deserializer())?])
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<Vec<T>, E> {
+                self.visit_str(&number.to_string())
             }
 
             fn visit_unit<E: de::Error>(self) -> Result<Vec<T>, E> {

@@ -3,11 +3,14 @@
 mod checks;
 mod error;
 mod forms;
+mod repos;
 mod rule;
 mod values;
 
 pub use error::{ConfigError, parse_yaml};
-use forms::{List, Text, or_empty};
+use forms::or_empty;
+pub use forms::{List, Text, present};
+pub use repos::RepoPatterns;
 pub use rule::Rule;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::{
-    Declared,
+    Declared, RepoPatterns,
     checks::{Command, Variables, WrittenCheck},
-    forms::{List, OrShort, Text},
+    forms::{List, OrShort, Text, present},
     values::{Amount, Automerge, Count, Cron, Flag, Name, Order, Person, Span, Version, Zone},
 };
 use crate::layers::{Engine, Layer, Mode, Requirement, Schedule, Selector, Trigger, path, selector::Glob};
@@ -20,11 +20,12 @@ use crate::layers::{Engine, Layer, Mode, Requirement, Schedule, Selector, Trigge
 #[schemars(extend("required" = ["match"]))]
 pub struct Rule {
     /// Layer names, folders, globs or environments. `"**"` selects every layer.
-    #[serde(rename = "match")]
+    #[serde(rename = "match", default, deserialize_with = "present")]
     pub(in crate::layers) selectors: Option<List<Text<Selector>>>,
     /// Only in the server's own file, where a rule needs no `match`.
     #[schemars(skip)]
-    pub(super) repos: Option<Spanned<List<Text<Selector>>>>,
+    #[serde(default, deserialize_with = "present")]
+    pub(super) repos: Option<Spanned<RepoPatterns>>,
     /// By default from the repository's pin files, else its lock file, else the server's choice.
     engine: Option<Engine>,
     /// The engine's version, such as `1.11.5`.
@@ -37,8 +38,9 @@ pub struct Rule {
     var_files: Option<List<Text<Name>>>,
     /// The engine's workspace. `{environment}` and `{dir}` are filled in.
     workspace: Option<Text<Name>>,
-    /// Globs, from the repository's root, of files that the layer reads and discovery cannot see.
-    pub(in crate::layers) inputs: Option<List<Text<Glob>>>,
+    /// Globs, from the repository's root, of files that the layer reads and discovery cannot see. `{environment}` and
+    /// `{dir}` are filled in.
+    inputs: Option<List<Text<Glob>>>,
     /// Environment variables for runs.
     env: Option<Variables>,
     /// Commands to run in the layer's folder before `init`.
@@ -125,12 +127,21 @@ impl FromStr for Drift {
 impl Rule {
     /// Whether a rule of the server's own file is for this `owner/name`.
     pub fn covers(&self, repository: &str) -> bool {
-        let fits = |glob: &Text<Selector>| glob.matches_parts(repository, repository, None);
-        self.repos.as_ref().is_none_or(|repos| repos.value.iter().any(fits))
+        self.repos.as_ref().is_none_or(|repos| repos.value.matches(repository))
     }
 
     pub(in crate::layers) fn matches(&self, layer: &Layer) -> bool {
         self.selectors.as_ref().is_none_or(|selectors| selectors.iter().any(|selector| selector.matches(layer)))
+    }
+
+    pub(in crate::layers) fn inputs_of(&self, layer: &Layer) -> Option<Vec<Glob>> {
+        let (dir, environment) = (globset::escape(&layer.dir), layer.environment.as_deref().map(globset::escape));
+        let filler = Filler { dir, environment };
+        let fill = |glob: &Text<Glob>| match filler.fill(&glob.to_string()) {
+            filled if filled == glob.to_string() => Some(glob.0.clone()),
+            filled => filled.parse().ok(),
+        };
+        Some(self.inputs.as_ref()?.iter().filter_map(fill).collect())
     }
 
     /// Sets all but `inputs` and `after`, which need the tree and the other layers.
@@ -155,7 +166,7 @@ impl Rule {
         set(&mut settings.timeout, &self.timeout, |span| span.0.0);
 
         let rules = &mut layer.rules;
-        set(&mut rules.branch, &self.branch, |name| Some(name.to_string()));
+        set(&mut rules.branch, &self.branch, |name| Some(name.0.0.trim_start_matches("refs/heads/").to_owned()));
         set(&mut rules.apply, &self.apply, |trigger| *trigger);
         set(&mut rules.approvals, &self.approvals, |count| count.0.0);
         set(&mut rules.approvers, &self.approvers, people);
@@ -197,9 +208,12 @@ impl Filler {
         Self { dir: layer.dir.clone(), environment: layer.environment.clone() }
     }
 
+    fn fill(&self, text: &str) -> String {
+        text.replace("{environment}", self.environment.as_deref().unwrap_or_default()).replace("{dir}", &self.dir)
+    }
+
     fn text(&self, name: &Name) -> Option<String> {
-        let environment = self.environment.as_deref().unwrap_or_default();
-        Some(name.0.replace("{environment}", environment).replace("{dir}", &self.dir)).filter(|text| !text.is_empty())
+        Some(self.fill(&name.0)).filter(|text| !text.is_empty())
     }
 
     /// The engine runs in the layer's folder, so that is where paths start.

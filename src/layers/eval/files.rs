@@ -97,10 +97,11 @@ impl Walk<'_, '_> {
         let climbs = text.split_once(WILD).is_some_and(|(_, rest)| rest.contains(".."));
         if text.chars().all(|c| c == WILD) || climbs || text.starts_with(WILD) && !matched.contains(&true) {
             self.note(format!(
-                "a path in `{}` is not known, so every file in the layer's folder counts as an input",
+                "a path in `{}` is not known, so every file in its folder and the layer's counts as an input",
                 at.file
             ));
-            bases.iter().for_each(|base| self.follow_folder(base, why));
+            let module = self.scopes[at.scope].module.dir.clone();
+            bases.iter().chain([&module]).for_each(|base| self.follow_folder(base, why));
         } else if let Some(pattern) = places.first().and_then(|place| path::join(".", place)) {
             self.note(format!("a path in `{}` is only partly known, so all of `{pattern}` count as inputs", at.file));
         }

@@ -30,12 +30,14 @@ impl Walk<'_, '_> {
                 (_, Hint::None, Expr::List(items)) => items.iter().for_each(|item| self.arguments(&[(name, item)], at)),
                 (_, hint, _) => {
                     let (value, why) = (self.eval(expr, at), self.why_at(&format!("`{name}`"), at));
-                    if matches!(*name, "source_dir" | "source_file") {
-                        value
-                            .texts()
-                            .iter()
-                            .filter(|text| text.contains(WILD))
-                            .for_each(|text| self.read_pattern(text, at, &why));
+                    let is_read_whole = |text: &str| match *name {
+                        "source_dir" | "source_file" => true,
+                        // These may also hold a URL, or the name of something remote.
+                        "source" | "source_path" => is_anchored(text),
+                        _ => false,
+                    };
+                    for text in value.texts().iter().filter(|text| text.contains(WILD) && is_read_whole(text)) {
+                        self.read_pattern(text, at, &why);
                     }
                     self.mentioned(&value, hint, &bases, &why);
                 }
@@ -86,7 +88,7 @@ impl Walk<'_, '_> {
     }
 
     fn maybe_path(&mut self, text: &str, hint: Hint, bases: &[String], why: &Why) {
-        let is_anchored = ["./", "../", CHECKOUT].iter().any(|start| text.starts_with(start));
+        let is_anchored = is_anchored(text);
         if !is_anchored && (hint == Hint::None || text.starts_with(WILD)) || !self.spend(2 + text.len() / 16) {
             return;
         }
@@ -120,4 +122,8 @@ impl Walk<'_, '_> {
     fn holds_code(&self, dir: &str) -> bool {
         path::is_within(&self.dir, dir) || self.found.modules.contains(dir) || self.roots.contains(dir)
     }
+}
+
+fn is_anchored(text: &str) -> bool {
+    ["./", "../", CHECKOUT].iter().any(|start| text.starts_with(start))
 }

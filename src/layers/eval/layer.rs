@@ -16,7 +16,7 @@ const PIN_FILES: [&str; 3] = [".terraform-version", ".opentofu-version", ".terra
 const TOOL_LIST: &str = ".tool-versions";
 
 impl Walk<'_, '_> {
-    pub fn layer(mut self, extra_inputs: &[&Glob]) -> Found {
+    pub fn layer(mut self, extra_inputs: &[Glob]) -> Found {
         if self.settings.engine == Some(Engine::Terragrunt) {
             self.unit();
         } else {
@@ -31,8 +31,12 @@ impl Walk<'_, '_> {
         }
         for glob in extra_inputs {
             let (base, why) = (glob.base(), because(format!("`inputs` rule {glob}"), &None));
-            if let Some(real) = self.follow(base, &why) {
-                self.follow_matches(&real, &why, &|name| glob.covers(&path::child(base, name)));
+            let real = self.follow(base, &why);
+            let fits = |name: &str| glob.covers(&path::child(base, name));
+            if real
+                .is_none_or(|real| self.follow_matches(&real, &why, &fits).is_empty() && self.tree.get(&real).is_none())
+            {
+                self.note(format!("the `inputs` rule `{glob}` matches no file; it starts at the repository's root"));
             }
         }
         self.found

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Block, Expr, Flaw, Source, TOP, native};
 
 pub fn parse(text: &str) -> Source {
-    let Ok(Value::Object(top)) = serde_json::from_str(text) else { return Source::flawed(Flaw::Syntax) };
+    let Ok(Value::Object(top)) = serde_json::from_str(text) else { return native::guess(text, Flaw::Syntax) };
     let mut blocks = Vec::new();
     for (kind, value) in top {
         match kind.as_str() {

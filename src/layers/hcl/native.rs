@@ -48,7 +48,8 @@ fn parse_in_parts(text: &str, least: usize) -> Source {
 
 /// What text that cannot be parsed seems to say about being a root and calling modules.
 pub fn guess(text: &str, flaw: Flaw) -> Source {
-    static BACKEND: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?m)^[ \t]*(?:backend +"|cloud *\{)"#));
+    static BACKEND: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"(?m)(?:^|\{)[ \t]*(?:backend +["\w]|cloud *\{)|"(?:backend|cloud)"\s*:\s*[{\[]"#));
     static MODULE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?m)^[ \t]*source *= *"(\.\.?/[^"$\n]*)""#));
     let unknown = || ("backend".to_owned(), Expr::Opaque(Vec::new()));
     let backend = BACKEND.is_match(text).then(|| Block::new("terraform", Vec::new(), [unknown()]));

@@ -28,7 +28,7 @@ impl Hint {
             ("program" | "inline" | "interpreter" | "execute" | "arguments", _) | (_, "command" | "commands") => {
                 Self::Command
             }
-            ("source" | "dockerfile" | "playbook", _) => Self::Path,
+            ("source" | "dockerfile" | "playbook" | "pattern", _) => Self::Path,
             (_, "path" | "paths" | "file" | "files" | "filename" | "dir" | "directory" | "script" | "scripts") => {
                 Self::Path
             }

@@ -92,6 +92,23 @@ fn the_last_match_wins_and_the_platform_comes_last() {
 }
 
 #[test]
+fn a_platform_rule_names_repositories_as_credentials_do_and_an_emptied_list_names_none() {
+    let covers = |yaml: &str| parse_yaml::<Rule>(yaml.as_bytes()).map(|rule| rule.covers("acme/infra-prod")).ok();
+
+    assert_eq!(covers("repos: '*-prod'"), Some(true));
+    assert_eq!(covers("repos: acme/other, acme/infra-prod"), Some(true));
+    assert_eq!(covers("repos:\n  # - acme/legacy\napprovals: 0"), Some(false));
+    assert_eq!(covers("repos: acme"), None);
+}
+
+#[test]
+fn what_people_write_by_habit_works_or_gets_a_note() {
+    assert_eq!(with_rule("branch: refs/heads/release").rules.branch.as_deref(), Some("release"));
+    assert!(with_rule("workspace: '{env}'").has_note("only `{environment}` and `{dir}`"));
+    assert_eq!(repo().root("2024", "").config("rules: [{match: 2024, order: 7}]").layer("2024").order, Some(7));
+}
+
+#[test]
 fn a_mistake_is_named_with_its_line_and_what_was_probably_meant() {
     let cases = [
         ("aprovals: 2", "did you mean `approvals`?"),

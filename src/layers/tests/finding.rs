@@ -122,3 +122,57 @@ fn var_files_that_are_kept_apart_from_a_root_are_suggested_and_never_assumed() {
         assert!(!layer.inputs.contains(file));
     }
 }
+
+#[test]
+fn a_mistake_hides_no_layer_in_a_folder_that_is_named_like_a_modules_tests() {
+    let broken = [
+        ("main.tf.json", r#"{"terraform": {"backend": {"s3": {}},}}"#),
+        ("main.tf", "terraform { backend \"s3\" {"),
+        ("main.tf", "terraform {\n  backend s3 {\n"),
+    ];
+    for (name, code) in broken {
+        assert_eq!(repo().file(&format!("envs/test/{name}"), code).names(), ["envs/test"], "{code}");
+    }
+}
+
+#[test]
+fn an_environment_stays_a_layer_when_another_links_to_its_files() {
+    let empty_backend = "terraform {\n  backend \"s3\" {}\n}\n";
+    let repo = repo().file("envs/prod/main.tf", empty_backend).link("envs/staging/main.tf", "../prod/main.tf");
+
+    assert_eq!(repo.names(), ["envs/prod", "envs/staging"]);
+}
+
+#[test]
+fn a_var_file_takes_no_layer_out_of_its_folders_environment_in_silence() {
+    let repo = repo().root("envs/prod/app", "");
+    let common = repo.clone().files("envs/prod/app/vars/common.tfvars").layer("envs/prod/app");
+    assert_eq!(
+        (common.environment.as_deref(), &common.settings.var_files[..]),
+        (Some("prod"), &["vars/common.tfvars".into()][..])
+    );
+
+    assert!(repo.files("envs/prod/app/vars/eu.tfvars").layer("envs/prod/app:eu").has_note("rules for `prod` miss it"));
+}
+
+#[test]
+fn a_layers_own_var_file_is_named_after_its_environment_as_a_word() {
+    let layers = "layers: [{dir: app, environment: dev}, {dir: app, environment: prod, var_files: [prod.tfvars, /products.tfvars]}]";
+
+    assert_eq!(repo().root("app", "").config(layers).layer("app:prod").owner_path(), "app/prod.tfvars");
+}
+
+#[test]
+fn a_folder_that_moves_is_known_by_as_much_of_its_states_address_as_it_gives() {
+    let open = |key: &str| format!("terraform {{\n  backend \"s3\" {{\n    key = \"{key}\"\n  }}\n}}\n");
+    let before = repo().file("app/main.tf", open("app")).discover().unwrap();
+    let became = |after: Repo| {
+        let after = after.discover().unwrap();
+        after.counterpart(&before.layers()[0], &before).map(|layer| layer.name.to_string())
+    };
+
+    assert_eq!(became(repo().file("apps/shop/main.tf", open("app"))).as_deref(), Some("apps/shop"));
+    assert_eq!(became(repo().file("apps/shop/main.tf", open("other"))), None);
+    assert_eq!(became(repo().file("a/main.tf", open("app")).file("b/main.tf", open("app"))), None);
+    assert_eq!(became(repo().file("app/main.tf", open("app")).file("copy/main.tf", open("app"))), None);
+}

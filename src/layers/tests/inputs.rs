@@ -95,6 +95,10 @@ fn paths_that_providers_and_commands_are_given_count_if_they_exist() {
         (resource("provisioner \"local-exec\" {\nworking_dir = \"../data\"\ncommand = \"sh c.txt\"\n}"), "data/c.txt"),
         (r#"data "external" "x" { program = ["sh", "${path.root}/../data/c.txt"] }"#.into(), "data/c.txt"),
         (calls("remote", "acme/lambda/aws", r#"anything = { deep = "../data/a.json" }"#), "data/a.json"),
+        (resource(r#"source = "../data/deep/${var.unknown}""#), "data/deep/d.json"),
+        (resource(r#"source = "${path.module}/${var.unknown}""#), "app/README.md"),
+        (resource(r#"source = "s3://${var.unknown}""#), ""),
+        (resource(r#"pattern = "../data/*.txt""#), "data/c.txt"),
         (resource("name = \"README.md\"\npath = \"/\"\ndirectory = path.module\noutput_path = \"./README.md\""), ""),
         (resource(r#"output_path = "${path.module}/made.zip""#) + &uses("filemd5(some.thing.output_path)"), ""),
     ];
@@ -109,6 +113,10 @@ fn a_wholly_unknown_path_widens_to_the_layers_folder_and_says_so() {
 
     assert_eq!(repo.reads("app"), "app/README.md app/sub/x.txt");
     assert!(repo.layer("app").has_note("not known"));
+
+    let in_module =
+        with_data(&calls("m", "../m", "")).file("m/main.tf", uses("file(data.some.thing.path)")).files("m/own.txt");
+    assert_eq!(in_module.reads("app"), "app/README.md m/own.txt");
 }
 
 #[test]
@@ -177,4 +185,17 @@ fn a_checkout_adds_the_rest_of_the_layers_own_folders() {
 
     let expected = ["app/README.md", "app/handy", "app/main.tf", "data/a.json", "m/m.tf", "m/notes.txt"];
     assert_eq!(repo.layer("app").checkout(&repo.tree), expected);
+}
+
+#[test]
+fn an_inputs_rule_is_filled_in_and_says_if_it_finds_nothing() {
+    let repo = repo().root("prod/app", "").files("config/prod/a.yml config/dev/a.yml prod/app/files/b.txt");
+    let with = |inputs: &str| repo.clone().config(&format!("rules: [{{match: prod, inputs: [{inputs}]}}]"));
+
+    let filled = with("'config/{environment}/**', '{dir}/files/b.txt'");
+    assert_eq!(filled.reads("prod/app"), "config/prod/a.yml prod/app/files/b.txt");
+    assert!(filled.layer("prod/app").notes.is_empty());
+    for from_the_layer in ["'files/**'", "'../../config/**'"] {
+        assert!(with(from_the_layer).layer("prod/app").has_note("matches no file"), "{from_the_layer}");
+    }
 }

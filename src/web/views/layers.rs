@@ -10,7 +10,6 @@ use sqlx::types::Json;
 use super::{Change, Scope};
 use crate::{
     ids::StateKey,
-    layers::Selector,
     policy::{self, ChangeKey, LayerRecord, Stop},
     store,
     web::{Refusal, Viewer, api},
@@ -153,7 +152,8 @@ impl Layer {
             LayerRecord { last_apply: Some(_), .. } => Condition::Applied,
             _ => Condition::Unchanged,
         };
-        let freeze = freezes.iter().find(|freeze| covers(freeze, &StateKey::new(&state), &record));
+        let key = StateKey::new(&state);
+        let freeze = freezes.iter().find(|it| it.covers_state(&key, |selector| record.is_selected_by(selector)));
         Self {
             frozen: freeze.map(|freeze| Freeze { by: freeze.by.clone(), reason: freeze.reason.clone() }),
             name: record.name.to_string(),
@@ -171,12 +171,6 @@ impl Layer {
             changes,
         }
     }
-}
-
-fn covers(freeze: &policy::Freeze, state: &StateKey, record: &LayerRecord) -> bool {
-    let dir = record.name.rsplit_once(':').map_or(record.name.as_str(), |(dir, _)| dir);
-    let selects = |word: &String| Selector::parse(word).matches_parts(&record.name, dir, record.environment.as_deref());
-    !freeze.lifted.contains(state) && (freeze.states.contains(state) || freeze.selectors.iter().any(selects))
 }
 
 fn fault(stop: Stop) -> String {

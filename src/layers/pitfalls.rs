@@ -1,0 +1,45 @@
+//! Notes on settings that are valid, but unlikely to do what their author meant.
+
+use super::{Config, Layer, Tool, Tree, environments, nearest};
+
+pub fn of_layer(layer: &Layer) -> Vec<String> {
+    let (rules, settings, mut notes) = (&layer.rules, &layer.settings, Vec::new());
+    if rules.max_monthly_increase.is_some() && !settings.checks.iter().any(|check| check.tool == Tool::Infracost) {
+        notes.push("`max_monthly_increase` blocks it unless `infracost` is among its `checks`".into());
+    }
+    for (key, value) in [("workspace", &settings.workspace), ("github_environment", &rules.github_environment)] {
+        if let Some(value) = value.as_ref().filter(|value| value.contains('{')) {
+            notes.push(format!("its `{key}` is `{value}`; only `{{environment}}` and `{{dir}}` are filled in"));
+        }
+    }
+    if let Some((own, folders)) = layer.environment.as_deref().zip(environments::from_path(&layer.dir))
+        && environments::is_usual(folders)
+        && !environments::is_usual(own)
+    {
+        notes.push(format!("its environment is `{own}`, so rules for `{folders}` miss it; match `{}` too", layer.dir));
+    }
+    notes
+}
+
+pub fn of_repository(tree: &Tree, config: &Config, layers: &[Layer]) -> Vec<String> {
+    let misnamed = [".terrace.yaml", "terrace.yml", "terrace.yaml"].into_iter().filter(|name| tree.get(name).is_some());
+    let misnamed =
+        misnamed.map(|name| format!("`{name}` is not read; a repository's settings belong in `{}`", Config::PATH));
+    idle_selectors(config, layers).into_iter().chain(misnamed).collect()
+}
+
+/// A mistyped selector silently leaves a layer without its rule.
+fn idle_selectors(config: &Config, layers: &[Layer]) -> Vec<String> {
+    let names = || layers.iter().flat_map(|layer| [Some(layer.name.as_str()), layer.environment.as_deref()]).flatten();
+    let selectors = config.rules.iter().flat_map(|rule| {
+        let lists = [&rule.value.selectors, &rule.value.after].into_iter().flatten();
+        lists.flat_map(|list| list.iter()).map(|selector| (rule.referenced.line(), selector))
+    });
+    let idle = selectors.filter(|(_, selector)| !layers.iter().any(|layer| selector.matches(layer))).take(20);
+    idle.map(|(line, selector)| {
+        let word = selector.to_string();
+        let hint = nearest(&word, names()).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+        format!("`{word}`, in the rule at line {line} of .terrace.yml, selects no layer{hint}")
+    })
+    .collect()
+}
