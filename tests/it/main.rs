@@ -14,6 +14,7 @@ mod notifications;
 mod publishing;
 mod runs;
 mod soak;
+mod upgrades;
 mod versions;
 mod web;
 mod worker;
