@@ -4,7 +4,8 @@ use std::{
 };
 
 /// Remembers the results of pure functions, up to a total weight. When the newer half is full the older half is
-/// dropped, and whatever is used moves to the newer one.
+/// dropped, and whatever is used moves to the newer one. The newest entry stays whatever it weighs, where caching crates
+/// would refuse it, and so have the one huge repository worked out anew for every run.
 pub struct Cache<K, V> {
     capacity: usize,
     halves: Mutex<Halves<K, V>>,

@@ -42,10 +42,13 @@ impl Address {
                 let suffix = workspace.map(|name| format!("env:{name}")).unwrap_or_default();
                 (vec![get("storage_account_name"), get("container_name")], get("key") + &suffix)
             }
-            "http" => (Vec::new(), with_workspace(without_credentials(&get("address"), true))),
+            "http" => (Vec::new(), with_workspace(without_credentials(&get("address")))),
             "pg" => {
                 let table = format!("{}.{}", or("schema_name", "terraform_remote_state"), or("table_name", "states"));
-                (vec![without_credentials(&get("conn_str"), false)], with_workspace(table))
+                let server = without_credentials(&get("conn_str"));
+                // A URL's query holds options, and may hold the password.
+                let options = server.find('?').filter(|_| server.contains("://"));
+                (vec![server[..options.unwrap_or(server.len())].to_owned()], with_workspace(table))
             }
             "consul" => (vec![get("address")], with_workspace(get("path"))),
             "kubernetes" => (
@@ -108,7 +111,7 @@ impl Address {
     }
 }
 
-fn without_credentials(address: &str, keep_query: bool) -> String {
+fn without_credentials(address: &str) -> String {
     let Some((scheme, rest)) = address.split_once("://") else {
         return address
             .split(' ')
@@ -116,7 +119,6 @@ fn without_credentials(address: &str, keep_query: bool) -> String {
             .collect();
     };
     let (host, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    let rest = if keep_query { rest } else { rest.split('?').next().unwrap_or(rest) };
     format!("{scheme}://{}{rest}", host.rsplit('@').next().unwrap_or(host))
 }
 

@@ -92,10 +92,9 @@ pub enum Note {
 
 /// Names something that an approval or a command has to come after. Whoever publishes it records when, by GitHub's
 /// clock, it was first on show.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, sqlx::Type)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-#[sqlx(transparent)]
-pub struct Sight(String);
+pub struct Sight(pub String);
 
 impl Sight {
     pub fn plan(first: RunId) -> Self {

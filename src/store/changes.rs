@@ -154,7 +154,8 @@ pub async fn load(conn: impl PgExecutor<'_>, change: ChangeId) -> Result<Stored>
 
 pub async fn showings(conn: impl PgExecutor<'_>, change: ChangeId) -> Result<BTreeMap<Sight, DateTime<Utc>>> {
     let sql = "SELECT sight, shown_at FROM showings WHERE change_id = $1";
-    Ok(sqlx::query_as(sql).bind(change).fetch_all(conn).await?.into_iter().collect())
+    let rows: Vec<(String, _)> = sqlx::query_as(sql).bind(change).fetch_all(conn).await?;
+    Ok(rows.into_iter().map(|(sight, at)| (Sight(sight), at)).collect())
 }
 
 /// Commands that are left over keep it due.

@@ -126,13 +126,13 @@ pub async fn show(conn: impl PgExecutor<'_>, change: ChangeId, sights: &[Sight],
     let sql = "WITH new AS (INSERT INTO showings (change_id, sight, shown_at) SELECT $1, unnest($2::text[]), $3
                             ON CONFLICT DO NOTHING RETURNING shown_at)
                SELECT EXISTS (SELECT FROM new WHERE now() >= shown_at + interval '1 second')";
-    sqlx::query_scalar(sql).bind(change).bind(sights).bind(at).fetch_one(conn).await
+    sqlx::query_scalar(sql).bind(change).bind(names(sights)).bind(at).fetch_one(conn).await
 }
 
 /// Whether any of them has never been on show.
 pub async fn any_unshown(conn: impl PgExecutor<'_>, change: ChangeId, sights: &[Sight]) -> Result<bool> {
     let sql = "SELECT EXISTS (SELECT unnest($2::text[]) EXCEPT SELECT sight FROM showings WHERE change_id = $1)";
-    sqlx::query_scalar(sql).bind(change).bind(sights).fetch_one(conn).await
+    sqlx::query_scalar(sql).bind(change).bind(names(sights)).fetch_one(conn).await
 }
 
 /// The sizes of these runs' plans in characters, counted no further than `limit`.
@@ -151,4 +151,8 @@ pub async fn plan_texts(conn: impl PgExecutor<'_>, wanted: &[(RunId, usize)]) ->
     let (runs, sizes): (Vec<RunId>, Vec<i64>) = wanted.iter().map(|(run, size)| (*run, *size as i64)).unzip();
     let rows: Vec<(RunId, String)> = sqlx::query_as(sql).bind(runs).bind(sizes).fetch_all(conn).await?;
     Ok(rows.into_iter().collect())
+}
+
+fn names(sights: &[Sight]) -> Vec<&str> {
+    sights.iter().map(|sight| sight.0.as_str()).collect()
 }

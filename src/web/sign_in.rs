@@ -9,6 +9,7 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use chrono::{DateTime, Utc};
+use cookie::SameSite;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -119,20 +120,26 @@ struct Cookie {
 
 impl Cookie {
     /// Over HTTPS, the prefix keeps a neighbouring subdomain from planting one.
-    fn marks(server: &Server) -> (&'static str, &'static str) {
-        if server.public_url.starts_with("https:") { ("__Host-", "; Secure") } else { ("", "") }
+    fn full_name(&self, server: &Server) -> String {
+        format!("{}{}", if is_secure(server) { "__Host-" } else { "" }, self.name)
     }
 
     /// An empty value clears it.
     fn set(&self, server: &Server, value: &str) -> (HeaderName, String) {
-        let ((prefix, secure), name) = (Self::marks(server), self.name);
-        let age = if value.is_empty() { 0 } else { self.lifetime.as_secs() };
-        (header::SET_COOKIE, format!("{prefix}{name}={value}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}"))
+        let age = if value.is_empty() { Duration::ZERO } else { self.lifetime };
+        let cookie = cookie::Cookie::build((self.full_name(server), value)).path("/").http_only(true);
+        let cookie =
+            cookie.secure(is_secure(server)).same_site(SameSite::Lax).max_age(age.try_into().unwrap_or_default());
+        (header::SET_COOKIE, cookie.to_string())
     }
 
     fn get<'a>(&self, server: &Server, headers: &'a HeaderMap) -> Option<&'a str> {
-        let start = format!("{}{}=", Self::marks(server).0, self.name);
         let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| str::from_utf8(line.as_bytes()).ok());
-        lines.flat_map(|line| line.split(';')).find_map(|pair| pair.trim().strip_prefix(&start))
+        let name = self.full_name(server);
+        lines.flat_map(cookie::Cookie::split_parse).flatten().find(|cookie| cookie.name() == name)?.value_raw()
     }
+}
+
+fn is_secure(server: &Server) -> bool {
+    server.public_url.starts_with("https:")
 }

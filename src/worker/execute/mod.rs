@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
 
+use self::plan::OnCode;
 use super::{
     Worker, contained,
     outage::{is_outage, told_to_wait},
@@ -46,9 +47,10 @@ impl Execution {
     pub async fn run(self, housed: DropGuard) {
         info!(run.attempt = self.claimed.attempt.number, "a run has started");
         let work = async {
-            match self.claimed.spec.job {
-                Job::Apply { plan } => self.apply(plan, housed).await,
-                Job::Plan { .. } | Job::ForceUnlock { .. } => self.on_code(housed).await,
+            match &self.claimed.spec.job {
+                Job::Apply { plan } => self.apply(*plan, housed).await,
+                Job::Plan { options, changed } => self.on_code(OnCode::Plan { options, changed }, housed).await,
+                Job::ForceUnlock { lock_id } => self.on_code(OnCode::ForceUnlock { lock_id }, housed).await,
             }
         };
         match contained(work.map(Ok)).await {

@@ -14,7 +14,7 @@ use super::{Ending, Execution};
 use crate::{
     code::{self, CodeError},
     layers::Layer,
-    run::{Job, Outcome},
+    run::{Outcome, PlanOptions},
     runner::{self, PlanRequest, Planned, Setup, Workspace, checks, modules},
     settings::Phase,
     store::attempts::{Abandoned, Claimed},
@@ -28,15 +28,21 @@ use crate::{
     },
 };
 
+#[derive(Clone, Copy)]
+pub(super) enum OnCode<'a> {
+    Plan { options: &'a PlanOptions, changed: &'a [String] },
+    ForceUnlock { lock_id: &'a str },
+}
+
 impl Execution {
-    pub(super) async fn on_code(&self, housed: DropGuard) -> Result<()> {
+    pub(super) async fn on_code(&self, job: OnCode<'_>, housed: DropGuard) -> Result<()> {
         let (server, attempt) = (&self.worker.server, self.claimed.attempt);
         let workspace = self.worker.runner.workspace(attempt.run, attempt.number).context("cannot make a folder")?;
         drop(housed);
         let mut log = Log::new(&server.db, attempt, workspace.log());
         let ending = match self.stop.run_until_cancelled(self.check_out(&workspace)).await {
             None => Ok(Ending::Left(Abandoned::HandedBack)),
-            Some(Ok(layer)) => log.during(self.plan_or_unlock(&workspace, &layer)).await,
+            Some(Ok(layer)) => log.during(self.plan_or_unlock(job, &workspace, &layer)).await,
             Some(Err(error)) => Err(error),
         };
         self.unless_handed_back(log.copy()).await;
@@ -65,11 +71,10 @@ impl Execution {
         Ok(layer.clone())
     }
 
-    async fn plan_or_unlock(&self, workspace: &Workspace, layer: &Layer) -> Result<Ending> {
+    async fn plan_or_unlock(&self, job: OnCode<'_>, workspace: &Workspace, layer: &Layer) -> Result<Ending> {
         let Worker { server, runner, .. } = &*self.worker;
-        let job = &self.claimed.spec.job;
         // Releasing a state lock writes to the backend, which the plan's credentials should not be able to.
-        let phase = if let Job::ForceUnlock { .. } = job { Phase::Apply } else { Phase::Plan };
+        let phase = if let OnCode::ForceUnlock { .. } = job { Phase::Apply } else { Phase::Plan };
         let outage = OnceLock::new();
         let setup = Setup {
             layer,
@@ -78,18 +83,17 @@ impl Execution {
             stop: self.stop.clone(),
         };
         let result = match job {
-            Job::Plan { options, changed } => {
+            OnCode::Plan { options, changed } => {
                 let request = PlanRequest { setup, options, changed, fingerprint_key: Some(&server.fingerprint_key) };
                 match runner.plan(workspace, request).await {
                     Ok(planned) => Ok(self.seal(planned).await?),
                     Err(error) => Err(error),
                 }
             }
-            Job::ForceUnlock { lock_id } => {
+            OnCode::ForceUnlock { lock_id } => {
                 let unlocked = runner.force_unlock(workspace, setup, lock_id).await;
                 unlocked.map(|()| Ending::Ended(Outcome::Unlocked, Yield::Nothing))
             }
-            Job::Apply { .. } => unreachable!("an apply needs nothing from git"),
         };
         Ok(match (result, outage.get()) {
             (Ok(ending), _) => ending,
