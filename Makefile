@@ -7,7 +7,7 @@ WITH_TOOLS = PATH="$$PATH:$(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/postgres/b
 # Tests spend most of their time waiting, so two cores carry four of them.
 THREADS ?= 4
 
-.PHONY: run demo test soak bench lint tools check-deploy
+.PHONY: run demo test soak bench bench-scale lint tools check-deploy
 
 run:
 	@scripts/tools $(RUN_TOOLS)
@@ -27,6 +27,10 @@ soak:
 bench:
 	@scripts/tools $(RUN_TOOLS) providers
 	cargo bench --locked --bench against_the_engine
+
+bench-scale:
+	@scripts/tools git postgres terraform aws-provider
+	cargo bench --locked --bench at_scale
 
 lint:
 	@scripts/tools shellcheck

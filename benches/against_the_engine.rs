@@ -1,6 +1,7 @@
 //! `make bench`: Terrace and the bare engine do the same work in turns, so that only ratios within one run matter.
 #![expect(clippy::unwrap_used, reason = "a panic is how the benchmark fails")]
 
+mod common;
 #[path = "../tests/kit/mod.rs"]
 pub mod kit;
 
@@ -11,11 +12,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use common::{default_server, durable_world, in_parallel, timed, twice_the_cores};
 use kit::{
     Output,
     github::{Delivery, WEBHOOK_SECRET},
     http, lock,
-    postgres::{Cluster, Database, Durability},
     prelude::*,
     tools,
 };
@@ -43,22 +44,6 @@ fn shared_module(round: usize) -> Files {
     hcl::module("modules/shared", "v1").with(resource)
 }
 
-fn timed(work: impl FnOnce()) -> Duration {
-    let start = Instant::now();
-    work();
-    start.elapsed()
-}
-
-/// Shares the numbers below `count` among so many threads.
-fn in_parallel(threads: usize, count: usize, work: impl Fn(usize) + Sync) {
-    let left = Mutex::new(0..count);
-    thread::scope(|scope| {
-        for _ in 0..threads {
-            scope.spawn(|| std::iter::from_fn(|| lock(&left).next()).for_each(&work));
-        }
-    });
-}
-
 #[derive(Clone, Copy)]
 struct Times {
     first_plan: Duration,
@@ -74,8 +59,7 @@ fn bare_engine(backend: &kit::backend::Backend, round: usize) -> Times {
         let mut command = checkout.command(tools::default_engine());
         Output::of(command.current_dir(checkout.path().join(dir(number))).args(arguments)).succeeds();
     };
-    let (threads, start, first) =
-        (2 * thread::available_parallelism().unwrap().get(), Instant::now(), Mutex::new(None));
+    let (threads, start, first) = (twice_the_cores(), Instant::now(), Mutex::new(None));
     let plan = |number| {
         engine(number, &["init", "-input=false"]);
         engine(number, &["plan", "-input=false", "-lock=false", "-out=plan"]);
@@ -120,8 +104,8 @@ fn terrace(world: &World, repo: &Repo, round: usize) -> Times {
 }
 
 fn start_world() -> (World, Server) {
-    let world = World::on(Database::on(Cluster::create(Durability::Real)));
-    let server = world.server().without(&["TERRACE_CONCURRENCY", "TERRACE_SWEEP_SECONDS"]).start();
+    let world = durable_world();
+    let server = default_server(&world).start();
     (world, server)
 }
 

@@ -236,9 +236,7 @@ impl Server {
 
     /// A figure of `/proc/<pid>/status` in MB: `VmRSS` is what is resident now, and `VmHWM` its peak.
     pub fn memory(&self, figure: &str) -> Option<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
-        let kilobytes = status.lines().find(|line| line.starts_with(figure))?.split_whitespace().nth(1)?;
-        Some(kilobytes.parse::<f64>().ok()? / 1024.0)
+        Process::read(self.pid())?.memory(figure)
     }
 }
 
@@ -256,5 +254,12 @@ impl Process {
         let (name, rest) = stat.split_once(" (")?.1.rsplit_once(") ")?;
         let mut fields = rest.split(' ');
         (fields.next()? != "Z").then_some(Self { pid, name: name.to_owned(), parent: fields.next()?.parse().ok()? })
+    }
+
+    /// As [`Server::memory`].
+    pub fn memory(&self, figure: &str) -> Option<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
+        let kilobytes = status.lines().find(|line| line.starts_with(figure))?.split_whitespace().nth(1)?;
+        Some(kilobytes.parse::<f64>().ok()? / 1024.0)
     }
 }

@@ -1,60 +1,20 @@
 //! The provider cache, filled from a mirror of zips.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
-
-use tempfile::TempDir;
-use walkdir::WalkDir;
-use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+use std::{fs, path::Path};
 
 use super::{ENGINES, OWNERS, wrap};
-use crate::kit::{backend::Backend, prelude::*, tools};
+use crate::kit::{
+    backend::Backend,
+    mirror::{Mirror, unpacked},
+    prelude::*,
+    tools,
+};
 
 const PET: &str = "resource \"random_pet\" \"a\" {}\n";
+const RANDOM: &str = ".tools/mirror/registry.terraform.io/hashicorp/random";
 
-struct Mirror(TempDir);
-
-impl Mirror {
-    fn with(version: &str) -> Self {
-        let mirror = Self(tools::scratch());
-        let method = format!("  filesystem_mirror {{\n    path = {:?}\n  }}\n", mirror.0.path().join("zips"));
-        // The sandbox would refuse this plugin cache.
-        let config = format!("plugin_cache_dir = {:?}\nprovider_installation {{\n{method}}}\n", mirror.0.path());
-        fs::write(mirror.config(), config).unwrap();
-        mirror.publish(version);
-        mirror
-    }
-
-    fn config(&self) -> String {
-        self.0.path().join("cli.tfrc").display().to_string()
-    }
-
-    /// The tests' `random` provider, under any version.
-    fn publish(&self, version: &str) {
-        let installed = tools::project(".tools/mirror/registry.terraform.io/hashicorp/random");
-        let program = WalkDir::new(installed).into_iter().flatten().find(|it| it.file_type().is_file()).unwrap();
-        let platform = program.path().parent().unwrap().file_name().unwrap().display();
-        for host in ["registry.terraform.io", "registry.opentofu.org"] {
-            let folder = self.0.path().join("zips").join(host).join("hashicorp/random");
-            fs::create_dir_all(&folder).unwrap();
-            let name = format!("terraform-provider-random_{version}_{platform}.zip");
-            let mut zip = ZipWriter::new(File::create(folder.join(name)).unwrap());
-            let options =
-                SimpleFileOptions::default().compression_method(CompressionMethod::Stored).unix_permissions(0o755);
-            zip.start_file(format!("terraform-provider-random_v{version}"), options).unwrap();
-            io::copy(&mut File::open(program.path()).unwrap(), &mut zip).unwrap();
-            zip.finish().unwrap();
-        }
-    }
-}
-
-fn unpacked(folder: &Path) -> Vec<String> {
-    let files = WalkDir::new(folder).sort_by_file_name().into_iter().flatten().filter(|it| it.file_type().is_file());
-    let names = files.map(|file| file.file_name().display().to_string());
-    names.filter_map(|name| Some(name.strip_prefix("terraform-provider-")?.to_owned())).collect()
+fn random(version: &str) -> Mirror {
+    Mirror::with(RANDOM, version)
 }
 
 /// Notes each provider that an `init` has unpacked, wherever.
@@ -65,7 +25,7 @@ fn watch(folder: &Path, engine: &str) -> String {
 
 #[test]
 fn sixteen_runs_on_a_cold_cache_unpack_a_provider_once() {
-    let (backend, mirror, folder) = (Backend::start(), Mirror::with("1.0.0"), tools::scratch());
+    let (backend, mirror, folder) = (Backend::start(), random("1.0.0"), tools::scratch());
     let layers = (0..16).map(|number| layer(&format!("app{number}"), "v1").with(PET)).collect::<Files>();
     let checkout = Checkout::with_backend(backend.url(), layers + rules(["{match: '**', checks: []}"]))
         .env("TF_CLI_CONFIG_FILE", &mirror.config())
@@ -79,7 +39,7 @@ fn sixteen_runs_on_a_cold_cache_unpack_a_provider_once() {
 #[test]
 fn the_lock_file_chooses_the_version_and_without_one_the_newest_wins() {
     for engine in ENGINES {
-        let (backend, mirror, folder) = (Backend::start(), Mirror::with("1.0.0"), tools::scratch());
+        let (backend, mirror, folder) = (Backend::start(), random("1.0.0"), tools::scratch());
         let data = folder.path().join("data");
         let checkout =
             Checkout::with_backend(backend.url(), layer("pinned", "v1").with(PET) + layer("free", "v1").with(PET))
@@ -87,7 +47,7 @@ fn the_lock_file_chooses_the_version_and_without_one_the_newest_wins() {
                 .env("TERRACE_DATA_DIR", data.to_str().unwrap())
                 .env("TERRACE_ENGINE", engine);
         crate::kit::Output::of(checkout.command(engine).args(["-chdir=pinned", "init", "-backend=false"])).succeeds();
-        mirror.publish("2.0.0");
+        mirror.publish(RANDOM, "2.0.0");
         let checkout = checkout.env("PATH", &watch(folder.path(), engine));
 
         checkout.terrace(&["plan", "pinned"]).succeeds();
@@ -106,7 +66,7 @@ fn the_lock_file_chooses_the_version_and_without_one_the_newest_wins() {
 
 #[test]
 fn a_run_cannot_alter_the_cache_and_another_worker_fills_its_own() {
-    let (world, mirror) = (World::create(), Mirror::with("1.0.0"));
+    let (world, mirror) = (World::create(), random("1.0.0"));
     let planner = world.server().env("TF_CLI_CONFIG_FILE", mirror.config()).start();
     let spoil = "for f in $(find -L .terraform/providers -type f); do echo x >>$f; rm -f $f; touch $f.new; done; :";
     let repo = world.repo(layer("app", "v1") + owners(OWNERS));
@@ -136,7 +96,7 @@ fn terragrunt_units_use_the_cache_and_their_dependencies_outputs() {
     let service = file("service/main.tf", PET).with(hcl::variable("size")).with(hcl::output("value", "var.size"));
     let reads_net =
         "dependency \"net\" {\n  config_path = \"../net\"\n}\n\ninputs = { size = dependency.net.outputs.value }\n";
-    let (world, mirror) = (World::create(), Mirror::with("1.0.0"));
+    let (world, mirror) = (World::create(), random("1.0.0"));
     let server = world.server().env("TF_CLI_CONFIG_FILE", mirror.config()).start();
     let repo = world.repo(owners(OWNERS));
     let pull = ALICE.opens(&repo, service + unit("net", "inputs = { size = \"large\" }\n") + unit("app", reads_net));
