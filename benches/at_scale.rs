@@ -55,8 +55,12 @@ fn terrace(world: &World, server: &Server, repo: &Repo, files: Files) -> Planned
         let check = wait_up_to(Duration::from_secs(3600), "the plans", || {
             runs = runs.max(world.database.count("SELECT count(*) FROM runs WHERE state = 'running'"));
             memory = memory.max(server.descendants().iter().filter_map(|process| process.memory("RssAnon")).sum());
-            std::thread::sleep(Duration::from_millis(200));
-            pull.check("terrace/plan").filter(|check| check.conclusion.is_some())
+            let ended = pull.check("terrace/plan").filter(|check| check.conclusion.is_some());
+            // Looking takes processor time that the bare engine is not charged.
+            ended.or_else(|| {
+                std::thread::sleep(Duration::from_millis(75));
+                None
+            })
         });
         assert_eq!(check.outcome(), "success", "a plan failed");
     });
@@ -99,7 +103,10 @@ fn large_plan(resources: usize) {
     let code = format!("resource \"terraform_data\" \"many\" {{\n  count = {resources}\n  input = count.index\n}}\n");
     let world = durable_world();
     let server = default_server(&world).env("TERRACE_ENGINE", "terraform").start();
-    let Planned { time, memory, .. } = terrace(&world, &server, &world.repo(owners("* @acme/sre")), layers(1, &code));
+    let repo = world.repo(owners("* @acme/sre"));
+    // The first plan of a server also reads the engine from the disk, and asks for its version.
+    terrace(&world, &server, &repo, layer("warm-up", "v1"));
+    let Planned { time, memory, .. } = terrace(&world, &server, &repo, layers(1, &code));
     let bare = bare_engine(&Checkout::with_backend(world.backend.url(), layers(1, &code)), 1);
 
     println!(

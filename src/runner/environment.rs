@@ -33,6 +33,7 @@ pub const RESERVED: &[&str] = &[
     "TF_CLI_CONFIG_FILE",
     "TF_DATA_DIR",
     "TF_PLUGIN_CACHE_DIR",
+    "PLUGIN_UNIX_SOCKET_DIR",
     "TG_DOWNLOAD_DIR",
     "TG_TF_PATH",
     "GIT_CONFIG_GLOBAL",

@@ -192,14 +192,15 @@ impl<'a> Session<'a> {
         self.set("TF_INPUT", "0");
         self.set("GIT_TERMINAL_PROMPT", "0");
         self.env.entry("CHECKPOINT_DISABLE".into()).or_insert_with(|| "1".into());
-        // Engines and providers are Go programs, which by default collect garbage all through their short lives.
-        self.env.entry("GOGC".into()).or_insert_with(|| "300".into());
+        // Engines and providers are Go programs, which by default collect garbage all through their short lives. At 300,
+        // a plan with the AWS provider would outgrow the memory that is set aside for a run.
+        self.env.entry("GOGC".into()).or_insert_with(|| "200".into());
         // Engines make new TLS keys whenever they start a provider, which is a third of a small plan's time. The keys
         // keep other processes off the provider's socket, which lies in TMPDIR, where this sandbox does the same.
         if self.sandbox.is_some() && sandbox::confines_sockets() {
             self.env.entry("TF_DISABLE_PLUGIN_TLS".into()).or_insert_with(|| "1".into());
         }
-        for elsewhere in ["TF_DATA_DIR", "TG_DOWNLOAD_DIR", "TF_PLUGIN_CACHE_DIR"] {
+        for elsewhere in ["TF_DATA_DIR", "TG_DOWNLOAD_DIR", "TF_PLUGIN_CACHE_DIR", "PLUGIN_UNIX_SOCKET_DIR"] {
             self.env.remove(OsStr::new(elsewhere));
         }
         // A shared plugin cache is not safe in parallel, and only the variable outranks the file.
