@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{RepoClient, Result, segment};
 use crate::{
-    ids::{IssueNumber, Oid, Person},
+    ids::{IssueNumber, Person},
     owners::Owner,
     policy::Environment,
 };
@@ -82,42 +81,6 @@ impl RepoClient {
                 return Ok(open);
             }
         }
-    }
-
-    /// The check runs and statuses that have failed or not finished, those of the App `own` aside.
-    pub async fn unpassed_checks(&self, commit: &Oid, own: i64) -> Result<Vec<String>> {
-        #[derive(Deserialize)]
-        struct CheckRun {
-            id: i64,
-            name: String,
-            conclusion: Option<String>,
-            started_at: Option<DateTime<Utc>>,
-            completed_at: Option<DateTime<Utc>>,
-            #[serde(default)]
-            app: Value,
-        }
-        #[derive(Deserialize)]
-        struct Status {
-            context: String,
-            state: String,
-        }
-        let (runs, statuses) = (format!("commits/{commit}/check-runs"), format!("commits/{commit}/status"));
-        let (runs, statuses) = tokio::try_join!(
-            self.get_all_in::<CheckRun>(&runs, "check_runs"),
-            self.get_all_in::<Status>(&statuses, "statuses")
-        )?;
-        let is_own = |run: &CheckRun| run.app["id"] == own && run.name.starts_with("terrace/");
-        let passed = |run: &CheckRun| matches!(run.conclusion.as_deref(), Some("success" | "neutral" | "skipped"));
-        // GitHub goes on listing a run after its workflow has run again. One that ran beside it is another workflow's.
-        let is_replaced = |old: &CheckRun| {
-            let same =
-                runs.iter().filter(|new| new.id > old.id && new.name == old.name && new.app["id"] == old.app["id"]);
-            same.filter_map(|new| new.started_at).any(|started| old.completed_at.is_some_and(|ended| ended <= started))
-        };
-        let runs =
-            runs.iter().filter(|run| !is_own(run) && !passed(run) && !is_replaced(run)).map(|run| run.name.clone());
-        let statuses = statuses.into_iter().filter(|status| status.state != "success").map(|status| status.context);
-        Ok(runs.chain(statuses).collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     async fn query_pull(&self, query: &str, number: IssueNumber, after: Option<String>) -> Result<Value> {

@@ -13,6 +13,7 @@ mod installation;
 mod issues;
 mod lfs;
 mod manifest;
+mod other_checks;
 mod pulls;
 mod reviews;
 mod urls;

@@ -147,7 +147,9 @@ fn name_layers(
     for (dir, root) in roots.iter().filter(|(dir, _)| !declared.contains(dir.as_str())) {
         let mut found = if *root == Root::Module { environments::find(tree, dir) } else { BTreeMap::new() };
         // It would take the layer out of the environment that its folder lies in, and so away from that one's rules.
-        let is_alone = found.len() == 1 && environments::from_path(dir).is_some();
+        let is_alone = found.len() == 1
+            && environments::from_path(dir).is_some()
+            && environments::backend_config(tree, dir, environments::COMMON).is_none();
         let common = is_alone.then(|| found.remove(environments::COMMON)).flatten();
         if layers.len() + found.len().max(1) > MAX_LAYERS {
             return Err(DiscoveryError::TooLarge("20,000 layers"));

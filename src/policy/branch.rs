@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, Utc};
 
 use super::{
-    Broken, ChangeKey, Ledger, Stop,
+    Broken, ChangeKey, LayerRecord, Ledger, Stop,
     terms::{Changed, Terms},
 };
 use crate::{
     ids::{IssueNumber, Oid, StateKey, UserId},
-    layers::{Catalog, Inputs, Layer, Trigger},
+    layers::{Catalog, Inputs, Layer, Trigger, path},
     owners::CodeOwners,
     run::Source,
 };
@@ -73,15 +73,13 @@ pub fn follow_branch(ledger: &mut Ledger, branch: &Branch) {
     for layer in before.values() {
         take_as_found(ledger, layer, branch.name);
     }
-    for layer in branch.earlier.iter().flat_map(|earlier| tracked(earlier.now).into_values()) {
-        let is_applied = |layer: &Layer| layer.rules.apply != Trigger::Never;
-        if is_applied(layer) && !branch.now.catalog.by_state(&layer.state).is_some_and(|now| is_applied(now)) {
-            park(ledger, branch, layer);
-        }
-    }
+    park_what_is_taken_away(ledger, branch, &default);
     for state in ledger.states_where(|record| record.branch == branch.name && record.tip.is_some()) {
-        if !before.contains_key(&state) && !now.contains_key(&state) && branch.now.catalog.by_state(&state).is_none() {
-            ledger.edit(&state, |record| (record.retired, record.tip, record.pending) = (true, None, None));
+        if !before.contains_key(&state) && branch.now.catalog.by_state(&state).is_none() {
+            ledger.edit(&state, |record| {
+                record.park();
+                (record.retired, record.tip) = (true, None);
+            });
         }
     }
 
@@ -116,7 +114,9 @@ pub fn follow_branch(ledger: &mut Ledger, branch: &Branch) {
         let untended = catalog.get(&old.name).or(catalog.by_state(state)).or_else(moved).is_some();
         let retired = untended || old.rules.apply == Trigger::Never || !old.faults.is_empty();
         let code = by_earlier_rules(old).map(|it| it.before).or(branch.before).map(|it| it.source.clone());
-        ledger.edit(state, |record| (record.tip, record.code, record.retired) = (None, code, retired));
+        ledger.edit(state, |record| {
+            (record.tip, record.code, record.retired, record.parked) = (None, code, retired, record.parked && retired);
+        });
         touch(ledger, branch, Some(old), old, &Inputs::default());
     }
 
@@ -139,12 +139,34 @@ fn take_as_found(ledger: &mut Ledger, layer: &Layer, branch: &str) {
     }
 }
 
-/// The rules no longer have Terrace apply the layer. Code that is not applied by now must not pass for live, or it would
-/// ride along without its approvals once they do again.
-fn park(ledger: &mut Ledger, branch: &Branch, layer: &Layer) {
-    ledger.edit(&layer.state, |record| record.tip = Some(layer.inputs.digest()));
-    touch(ledger, branch, None, layer, &layer.inputs);
-    ledger.edit(&layer.state, |record| (record.parked, record.pending) = (record.differs(), None));
+/// Where the rules no longer have a layer applied from this branch, code that is not applied by now must not pass for
+/// live: it would ride along without its approvals once they do again.
+fn park_what_is_taken_away(ledger: &mut Ledger, branch: &Branch, default: &str) {
+    let is_applied =
+        |layer: &Layer| layer.rules.apply != Trigger::Never && tracked_branch(layer, default) == branch.name;
+    let as_it_was = branch.earlier.iter().flat_map(|earlier| earlier.now.layers().iter().map(move |it| (earlier, it)));
+    for (earlier, layer) in as_it_was.filter(|(_, layer)| is_applied(layer)) {
+        let is_dropped = match branch.now.catalog.by_state(&layer.state) {
+            Some(now) => now.rules.apply == Trigger::Never,
+            None => branch.now.catalog.get(&layer.name).is_none(),
+        };
+        if is_dropped {
+            // What came with the edit is not in the ledger yet.
+            earlier
+                .before
+                .catalog
+                .by_state(&layer.state)
+                .into_iter()
+                .for_each(|old| take_as_found(ledger, old, branch.name));
+            ledger.entry(layer, branch.name).tip = Some(layer.inputs.digest());
+            touch(ledger, branch, None, layer, &layer.inputs);
+        }
+    }
+    for layer in branch.now.catalog.layers().iter().filter(|layer| !is_applied(layer)) {
+        if ledger.get(&layer.state).is_some_and(|record| record.branch == branch.name) {
+            ledger.edit(&layer.state, LayerRecord::park);
+        }
+    }
 }
 
 /// The branch has altered a layer's inputs: hands the layer to whoever did so last.
@@ -193,11 +215,16 @@ fn touch(ledger: &mut Ledger, branch: &Branch, old: Option<&Layer>, layer: &Laye
 
 /// Notes who pushed straight to a tracked branch. `paths` is None if git can no longer tell, which counts as all.
 pub fn count_push(ledger: &mut Ledger, branch: &str, catalog: &Catalog, by: UserId, paths: Option<&BTreeSet<String>>) {
-    for state in ledger.states_where(|record| record.branch == branch && record.may_differ()) {
+    for state in ledger.states_where(|record| record.branch == branch && (record.may_differ() || record.parked)) {
         let layer = catalog.by_state(&state);
         ledger.edit(&state, |record| {
             let inputs = [layer.map(|layer| &layer.inputs), record.baseline.as_ref()];
-            if paths.is_none_or(|paths| paths.iter().any(|path| inputs.iter().flatten().any(|it| it.contains(path)))) {
+            let is_ignored = layer.is_none() && record.parked;
+            let reads = |file: &String| {
+                inputs.iter().flatten().any(|it| it.contains(file))
+                    || (is_ignored && path::is_within(file, record.likely_dir()))
+            };
+            if paths.is_none_or(|paths| paths.iter().any(reads)) {
                 record.authors.insert(by);
             }
         });

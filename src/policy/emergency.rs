@@ -47,7 +47,7 @@ impl Round<'_> {
             return Err(Reply::Applying(vec![picked.name]));
         }
         // It runs with the apply credentials, and the pull request may hold anything by now.
-        let on_branch = self.facts.code.base.by_state(&picked.state).filter(|_| !record.differs());
+        let on_branch = self.facts.code.base.by_state(&picked.state).filter(|_| !record.has_debts());
         let job = Job::ForceUnlock { lock_id: lock_id.to_owned() };
         let spec = match (&record.last_apply, on_branch) {
             (Some(last), _) => RunSpec { job, ..last.spec.clone() },

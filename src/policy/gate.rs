@@ -74,7 +74,9 @@ impl Subject {
             Trigger::Manual => 2,
             Trigger::Never => 3,
         };
-        self.conditions().map(|(trigger, _)| trigger).max_by_key(strictness).unwrap_or_default()
+        // Terrace only takes the two for one state, so a lock on either would not keep the other from undoing its work.
+        let guessed_move = self.former.iter().filter(|former| former.state != self.layer.state).map(|_| Trigger::Merge);
+        self.conditions().map(|(trigger, _)| trigger).chain(guessed_move).max_by_key(strictness).unwrap_or_default()
     }
 }
 

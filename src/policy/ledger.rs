@@ -87,7 +87,8 @@ pub struct LayerRecord {
     pub dirty: bool,
     /// Terrace no longer looks after this state: its layer is ignored, or now has another state.
     pub retired: bool,
-    /// It differed from its branch when the rules took it away from Terrace, and does again if they give it back.
+    /// It differed from its branch when the rules took it away from Terrace or from that branch, and does again once it
+    /// is followed.
     #[serde(default)]
     pub parked: bool,
     pub generation: u64,
@@ -176,14 +177,22 @@ impl LayerRecord {
     }
 
     /// For when the layer's code is not at hand. A name that .terrace.yml gave it does not tell its folder.
+    pub(super) fn likely_dir(&self) -> &str {
+        self.name.rsplit_once(':').map_or(&self.name, |(dir, _)| dir)
+    }
+
     pub fn is_selected_by(&self, selector: &Selector) -> bool {
-        let dir = self.name.rsplit_once(':').map_or(&*self.name, |(dir, _)| dir);
-        selector.matches_parts(&self.name, dir, self.environment.as_deref())
+        selector.matches_parts(&self.name, self.likely_dir(), self.environment.as_deref())
     }
 
     /// Whether what is live may differ from the tracked branch.
     pub fn differs(&self) -> bool {
         !self.retired && !self.parked && (self.dirty || self.tip != self.baseline_digest)
+    }
+
+    /// Whether the branch has code that was never applied, also if Terrace is not to apply it for now.
+    pub fn has_debts(&self) -> bool {
+        self.differs() || self.parked
     }
 
     /// An apply that is under way is about to move the baseline.
@@ -196,6 +205,10 @@ impl LayerRecord {
         !self.retired && (self.tip.is_some() || self.is_live() || self.lock.is_some())
     }
 
+    pub(super) fn park(&mut self) {
+        (self.parked, self.pending) = (self.has_debts(), None);
+    }
+
     pub(super) fn is_live(&self) -> bool {
         self.baseline.is_some() || self.dirty
     }
@@ -205,7 +218,7 @@ impl LayerRecord {
         self.baseline = inputs;
         self.dirty = false;
         // Debts of code that reached the branch meanwhile are still owed.
-        if !self.differs() {
+        if !self.has_debts() {
             self.authors.clear();
             self.earlier_terms.clear();
         }

@@ -27,7 +27,8 @@ impl Round<'_> {
     }
 
     pub fn lock_in_the_way(&self, item: &Item, subject: &Subject) -> Option<Blocker> {
-        if let Some(by) = self.holder_elsewhere(item) {
+        let of_former = || self.ledger.get(&subject.former.as_ref()?.state)?.lock.map(|lock| lock.holder);
+        if let Some(by) = self.holder_elsewhere(item).or(of_former().filter(|by| Some(*by) != self.number())) {
             return Some(Blocker::Locked { by });
         }
         if self.stage != Stage::Open || subject.own_trigger() != Trigger::Approval {

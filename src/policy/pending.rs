@@ -46,7 +46,7 @@ impl Round<'_> {
         }
         let free = self
             .record(&item)
-            .is_some_and(|it| it.branch == self.facts.code.branch && it.pending.is_none() && !it.differs());
+            .is_some_and(|it| it.branch == self.facts.code.branch && it.pending.is_none() && !it.has_debts());
         if free && item.has_nothing_to_do() {
             self.edit(name, |item| (item.phase, item.request) = (Phase::Settled, None));
         } else if free && subject.is_some_and(|subject| !subject.removed) && item.joined != Joined::Affected {
@@ -62,7 +62,7 @@ impl Round<'_> {
 
     /// Those who wrote code that is merged and not applied cannot approve the change that it rides along with.
     pub fn note_authors(&mut self, name: &str) {
-        let item = self.change.items.get(name).filter(|item| self.record(item).is_some_and(|record| record.differs()));
+        let item = self.change.items.get(name).filter(|item| self.record(item).is_some_and(LayerRecord::has_debts));
         if let Some(subject) = item.and_then(|item| self.subject(name, &item.state)) {
             let authors = self.pull_authors(&subject);
             self.ledger.edit(&subject.layer.state, |record| record.authors.extend(authors));

@@ -54,7 +54,9 @@ impl Pass<'_> {
         pushes: &[Push],
     ) -> Result<()> {
         work.counted.extend(pushes.iter().map(|push| push.id));
-        if pushes.is_empty() || !work.ledger.records().any(|(_, record)| record.branch == name && record.may_differ()) {
+        if pushes.is_empty()
+            || !work.ledger.records().any(|(_, record)| record.branch == name && (record.may_differ() || record.parked))
+        {
             return Ok(());
         }
         for push in pushes {

@@ -123,6 +123,21 @@ impl Repo {
         self.act(|repository| repository.store_check(run, "ci[bot]"));
     }
 
+    /// One job of one run of a workflow of GitHub Actions.
+    pub fn post_job(&self, commit: &str, workflow: i64, name: &str, conclusion: &str) {
+        let run = CheckRun {
+            id: next_id(),
+            app: "github-actions".to_owned(),
+            workflow: Some(workflow),
+            name: name.to_owned(),
+            commit: commit.to_owned(),
+            status: "completed".to_owned(),
+            conclusion: Some(conclusion.to_owned()),
+            ..CheckRun::default()
+        };
+        self.act(|repository| repository.store_check(run, "github-actions[bot]"));
+    }
+
     pub fn check(&self, commit: &str, name: &str) -> Option<CheckRun> {
         self.look(|repository| repository.latest_checks(commit).remove(name).cloned())
     }

@@ -34,7 +34,17 @@ impl FromStr for RepoPatterns {
             let glob = GlobBuilder::new(text).case_insensitive(true).build().map_err(|error| error.to_string())?;
             Ok(glob.compile_matcher())
         };
-        list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(pattern).collect::<Result<_, _>>().map(Self)
+        let mut depth = 0;
+        let outside_braces = |c| {
+            depth += i32::from(c == '{') - i32::from(c == '}');
+            c == ',' && depth == 0
+        };
+        list.split(outside_braces)
+            .map(str::trim)
+            .filter(|text| !text.is_empty())
+            .map(pattern)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 

@@ -98,6 +98,7 @@ fn a_platform_rule_names_repositories_as_credentials_do_and_an_emptied_list_name
     assert_eq!(covers("repos: '*-prod'"), Some(true));
     assert_eq!(covers("repos: acme/other, acme/infra-prod"), Some(true));
     assert_eq!(covers("repos:\n  # - acme/legacy\napprovals: 0"), Some(false));
+    assert_eq!(covers("repos: acme/{net,infra-prod}"), Some(true));
     assert_eq!(covers("repos: acme"), None);
 }
 

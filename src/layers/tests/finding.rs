@@ -152,6 +152,8 @@ fn a_var_file_takes_no_layer_out_of_its_folders_environment_in_silence() {
         (Some("prod"), &["vars/common.tfvars".into()][..])
     );
 
+    let with_a_state = repo.clone().files("envs/prod/app/vars/common.tfvars envs/prod/app/vars/common.tfbackend");
+    assert_eq!(with_a_state.names(), ["envs/prod/app:common"]);
     assert!(repo.files("envs/prod/app/vars/eu.tfvars").layer("envs/prod/app:eu").has_note("rules for `prod` miss it"));
 }
 

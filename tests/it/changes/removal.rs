@@ -170,9 +170,11 @@ fn a_folder_that_moves_is_not_offered_for_destruction_if_the_server_says_where_i
     assert_shows(&world, &pull, [("apps/shop", "needs approval")]);
     assert_holds(&pull.summary(), "It is taken for");
 
-    BOB.merges(&pull);
+    BOB.approves(&pull);
     assert_shows(&world, &pull, [("apps/shop", "needs approval")]);
     OLGA.approves(&pull);
+    assert_shows(&world, &pull, [("apps/shop", "ready")]);
+    ALICE.merges(&pull);
 
     assert_shows(&world, &pull, [("apps/shop", "applied")]);
 }

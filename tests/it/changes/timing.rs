@@ -220,35 +220,41 @@ fn a_manual_layer_goes_by_when_a_comment_was_written_and_not_by_when_it_arrives(
 
 #[test]
 fn a_layer_that_gets_its_own_branch_leaves_what_was_pending_on_the_old_one() {
-    let world = World::create();
-    let pull = proposed(&world, &[APP], []);
-    ALICE.resets(&pull.repo, "production", &pull.repo.tip("main"));
-    ALICE.merges(&pull);
-    assert_shows(&world, &pull, [(APP, "needs approval")]);
+    for branch in ["production", "not-made-yet"] {
+        let world = World::create();
+        let pull = proposed(&world, &[APP], []);
+        ALICE.resets(&pull.repo, "production", &pull.repo.tip("main"));
+        ALICE.merges(&pull);
+        assert_shows(&world, &pull, [(APP, "needs approval")]);
 
-    ALICE.pushes_to(&pull.repo, "main", rules(["{match: prod, branch: production}"]));
-    assert_shows(&world, &pull, [(APP, "superseded")]);
-    ALICE.says(&pull, "terrace plan").reply();
-    BOB.says(&pull, "approve").reply();
+        ALICE.pushes_to(&pull.repo, "main", rules([&format!("{{match: prod, branch: {branch}}}")]));
+        assert_shows(&world, &pull, [(APP, "superseded")]);
+        ALICE.says(&pull, "terrace plan").reply();
+        BOB.says(&pull, "approve").reply();
 
-    assert_live(&world, APP, "v1", 0);
+        assert_live(&world, APP, "v1", 0);
+        assert!(pull.repo.issues("").is_empty());
+    }
 }
 
 #[test]
 fn code_that_is_merged_as_its_layer_is_taken_from_terrace_still_needs_approval_afterwards() {
-    for taken in [rules(["{match: prod, apply: never}"]), config("ignore: [envs/prod/app]")] {
+    for taken in [rules(["{match: prod, apply: never}"]), config("ignore: [envs/prod]")] {
         let world = World::create();
         let repo = live(&world, &[APP], []);
-        ALICE.pushes_to(&repo, "main", layer(APP, "v2") + taken);
+        ERIN.pushes_to(&repo, "main", layers(&[APP, DB], "v2") + taken);
         world.settle();
         assert!(repo.issues("").is_empty());
 
         DAVE.pushes_to(&repo, "main", removed(".terrace.yml"));
 
-        let issue = repo.wait_issue(APP);
-        assert_shows(&world, &issue, [(APP, "needs approval")]);
-        BOB.approves(&issue);
-        assert_live(&world, APP, "v2", 1);
+        for old_or_new in [APP, DB] {
+            let issue = repo.wait_issue(old_or_new);
+            assert_shows(&world, &issue, [(old_or_new, "needs approval")]);
+            ERIN.says(&issue, "approve").reply();
+            BOB.approves(&issue);
+            assert_live(&world, old_or_new, "v2", 1);
+        }
     }
 }
 

@@ -1,9 +1,6 @@
 //! Rules about who approves, where, and on what condition.
 
-use chrono::TimeDelta;
-
 use super::*;
-use crate::kit::github::model::now;
 
 #[test]
 fn everything_in_the_way_is_shown_at_once() {
@@ -207,23 +204,14 @@ fn a_repository_cannot_slip_out_of_the_platforms_rules_by_renaming_its_environme
 }
 
 #[test]
-fn a_check_that_failed_counts_until_it_has_run_again_and_not_merely_beside_it() {
+fn a_job_that_failed_counts_until_its_own_workflow_has_run_again() {
     let world = World::create();
     let pull = proposed(&world, &[APP], rules(["{match: prod, require: [checks_passed]}"]));
-    let start = now();
-    let run = |conclusion: &str, from: i64, to: i64| {
-        pull.repo.post_check(&pull.head(), "test", Some(conclusion));
-        let span = (start + TimeDelta::seconds(from), start + TimeDelta::seconds(to));
-        pull.repo
-            .look(|repository| repository.checks.iter_mut().rfind(|run| run.name == "test").unwrap().span = Some(span));
-    };
 
-    world.github.deliver(world.github.holding(|| {
-        run("failure", 0, 10);
-        run("success", 1, 20);
-    }));
+    pull.repo.post_job(&pull.head(), 1, "test", "failure");
+    pull.repo.post_job(&pull.head(), 2, "test", "success");
     assert_shows(&world, &pull, [(APP, "blocked")]);
-    world.github.deliver(world.github.holding(|| run("success", 30, 40)));
+    pull.repo.post_job(&pull.head(), 1, "test", "success");
 
     assert_shows(&world, &pull, [(APP, "needs approval")]);
 }

@@ -177,8 +177,8 @@ pub struct CheckRun {
     pub details_url: String,
     pub status: String,
     pub conclusion: Option<String>,
-    /// When it started and ended.
-    pub span: Option<(Time, Time)>,
+    /// Set for a job of GitHub Actions.
+    pub workflow: Option<i64>,
     pub title: String,
     pub summary: String,
     pub text: String,

@@ -148,7 +148,7 @@ impl Repository {
         json!({
             "id": run.id, "name": run.name, "head_sha": run.commit, "external_id": run.external_id,
             "status": run.status, "conclusion": run.conclusion, "details_url": run.details_url,
-            "started_at": run.span.map(|(start, _)| start), "completed_at": run.span.map(|(_, end)| end),
+            "check_suite": {"id": run.id},
             "html_url": format!("{}/runs/{}", self.html_url(), run.id),
             "app": {"id": if run.app == APP_SLUG { APP_ID } else { id_of(&run.app) }, "slug": run.app},
             "output": {

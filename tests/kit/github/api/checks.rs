@@ -39,6 +39,7 @@ impl Scope<'_> {
             ("GET", ["check-runs", id]) => ok(self.repository.check_json(self.check(id)?)),
             ("GET", ["check-runs", id, "annotations"]) => self.list(self.check(id)?.annotations.clone()),
             ("GET", ["commits", commit, "check-runs"]) => self.list_checks(&self.commit(commit)?),
+            ("GET", ["actions", "runs"]) => self.list_workflow_runs(),
             ("GET", ["commits", commit, "status"]) => self.combined_status(&self.commit(commit)?),
             _ => Err(unknown_route()),
         }
@@ -57,12 +58,23 @@ impl Scope<'_> {
         let runs = self.repository.checks.iter().rev().filter(|run| {
             run.commit == commit
                 && (parameter("filter").as_deref() == Some("all")
-                    || run.app != APP_SLUG
+                    || run.workflow.is_some()
                     || latest[run.name.as_str()].id == run.id)
                 && parameter("check_name").is_none_or(|name| name == run.name)
                 && parameter("app_id").is_none_or(|id| id == APP_ID.to_string() && run.app == APP_SLUG)
         });
         page(self.request, Some("check_runs"), runs.map(|run| self.repository.check_json(run)).collect())
+    }
+
+    fn list_workflow_runs(&self) -> Answer {
+        self.token.require("actions=read")?;
+        let jobs = self
+            .repository
+            .checks
+            .iter()
+            .filter(|run| self.request.parameter("head_sha").as_ref() == Some(&run.commit));
+        let runs = jobs.filter_map(|run| Some(json!({"workflow_id": run.workflow?, "check_suite_id": run.id})));
+        page(self.request, Some("workflow_runs"), runs.collect())
     }
 
     fn combined_status(&self, commit: &str) -> Answer {

@@ -176,7 +176,7 @@ impl Hub {
             [] if request.method == "GET" => ok(scope.repository.json()),
             ["issues", path @ ..] => scope.issues_route(path),
             ["pulls", ..] | ["commits", _, "pulls"] => scope.pulls_route(path),
-            ["check-runs" | "commits", ..] => scope.checks_route(path),
+            ["check-runs" | "commits" | "actions", ..] => scope.checks_route(path),
             ["deployments" | "environments", ..] => scope.deployments_route(path),
             _ => Err(unknown_route()),
         }
