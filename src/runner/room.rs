@@ -66,12 +66,19 @@ pub fn has_disk(folder: &Path) -> bool {
 pub fn free_memory() -> Option<u64> {
     let machine = field(Path::new("/proc/meminfo"), "MemAvailable:").map(|kibibytes| kibibytes << 10);
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let root = Path::new("/sys/fs/cgroup");
-    let unified =
-        Path::new(own).ancestors().filter_map(|group| left(&root.join(group), ["memory.max", "memory.current", ""]));
-    let legacy = left(&root.join("memory"), ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_"]);
-    unified.chain(legacy).chain(machine).min()
+    left_in_groups(Path::new("/sys/fs/cgroup"), &groups).into_iter().chain(machine).min()
+}
+
+/// A container may not show the path of its own group, but then has that group at the top.
+fn left_in_groups(root: &Path, groups: &str) -> Option<u64> {
+    let around = |controller: &str| {
+        let own = groups.lines().find_map(|line| line.split_once(':')?.1.strip_prefix(controller)?.strip_prefix(":/"));
+        Path::new(own.unwrap_or_default()).ancestors()
+    };
+    let unified = around("").filter_map(|group| left(&root.join(group), ["memory.max", "memory.current", ""]));
+    let names = ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_"];
+    let legacy = around("memory").filter_map(|group| left(&root.join("memory").join(group), names));
+    unified.chain(legacy).min()
 }
 
 fn left(group: &Path, [limit, used, prefix]: [&str; 3]) -> Option<u64> {
@@ -106,6 +113,24 @@ mod tests {
         assert!(load.has_room(Some(2 * PER_RUN)), "what the first has taken is no longer free in any case");
         drop(first);
         assert!(load.has_room(Some(2 * PER_RUN)));
+    }
+
+    #[test]
+    fn the_tightest_group_around_the_process_counts_in_either_layout() {
+        let root = tempfile::tempdir().unwrap();
+        let limit = |group: &str, names: [&str; 2], bytes: &str| {
+            let folder = root.path().join(group);
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join(names[0]), bytes).unwrap();
+            fs::write(folder.join(names[1]), "100").unwrap();
+        };
+        limit("services", ["memory.max", "memory.current"], "500");
+        limit("memory", ["memory.limit_in_bytes", "memory.usage_in_bytes"], "900");
+        limit("memory/old", ["memory.limit_in_bytes", "memory.usage_in_bytes"], "300");
+
+        assert_eq!(left_in_groups(root.path(), "0::/services/terrace\n"), Some(400));
+        assert_eq!(left_in_groups(root.path(), "4:memory:/old/terrace\n0::/\n"), Some(200));
+        assert_eq!(left_in_groups(root.path(), "4:memory:/not/shown\n"), Some(800));
     }
 
     #[test]
