@@ -26,9 +26,12 @@ use crate::{
     owners::CodeOwners,
 };
 
-/// Both are weighed in paths. Every run of a change asks for the same tree and catalog.
-static TREES: Cache<(PathBuf, Oid), Arc<Tree>> = Cache::new(500_000);
-static CATALOGS: Cache<(PathBuf, Oid, Digest), Arc<Catalog>> = Cache::new(500_000);
+/// Every run of a change asks for the same tree and catalog. Both are weighed in paths, of some 100 bytes each.
+static TREES: Cache<(PathBuf, Oid), Arc<Tree>> = Cache::new(200_000);
+static CATALOGS: Cache<(PathBuf, Oid, Digest), Arc<Catalog>> = Cache::new(200_000);
+
+/// What a layer weighs besides its inputs.
+const LAYER_WEIGHT: usize = 20;
 
 /// The longest link that Linux can store.
 const MAX_LINK_BYTES: usize = 4095;
@@ -121,7 +124,7 @@ impl Repository {
         }
         let catalog = self.discover(self.tree(treeish).await?, config, platform_rules).await?.map(Arc::new);
         if let Ok(catalog) = &catalog {
-            let paths: usize = catalog.layers().iter().map(|layer| layer.inputs.paths().len() + 10).sum();
+            let paths: usize = catalog.layers().iter().map(|layer| layer.inputs.paths().len() + LAYER_WEIGHT).sum();
             CATALOGS.put(key, catalog.clone(), paths + 10);
         }
         Ok(catalog)
