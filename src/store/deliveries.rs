@@ -1,16 +1,30 @@
 //! The inbox: a webhook is stored here before it is acknowledged.
 
+use std::collections::HashSet;
+
 use sqlx::PgPool;
 
-/// False if it was known already. `recovered` says that it came from GitHub's delivery log.
-pub async fn insert(db: &PgPool, guid: &str, event: &str, payload: &[u8], recovered: bool) -> sqlx::Result<bool> {
-    let mut conn = db.acquire().await?;
-    let insert =
-        "INSERT INTO deliveries (guid, event, payload, recovered) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-    let done = sqlx::query(insert).bind(guid).bind(event).bind(payload).bind(recovered).execute(&mut *conn).await?;
-    // Apart from the insert, since transactions that notify commit one at a time, each waiting for the disk.
-    sqlx::query("NOTIFY terrace, 'deliveries'").execute(&mut *conn).await?;
-    Ok(done.rows_affected() == 1)
+pub struct Delivery {
+    pub guid: String,
+    pub event: String,
+    pub payload: Vec<u8>,
+}
+
+#[derive(PartialEq)]
+pub enum Origin {
+    Webhook,
+    DeliveryLog,
+}
+
+/// Returns the ids of those that were not known already.
+pub async fn insert(db: &PgPool, deliveries: &[Delivery], origin: Origin) -> sqlx::Result<HashSet<String>> {
+    let sql = "INSERT INTO deliveries (guid, event, payload, recovered)
+               SELECT *, $4 FROM unnest($1::text[], $2::text[], $3::bytea[]) ON CONFLICT DO NOTHING
+               RETURNING guid, pg_notify('terrace', 'deliveries')";
+    let (guids, events, payloads): (Vec<_>, Vec<_>, Vec<_>) =
+        deliveries.iter().map(|it| (&*it.guid, &*it.event, &*it.payload)).collect();
+    let query = sqlx::query_scalar(sql).bind(guids).bind(events).bind(payloads).bind(origin == Origin::DeliveryLog);
+    Ok(query.fetch_all(db).await?.into_iter().collect())
 }
 
 #[derive(sqlx::FromRow)]

@@ -1,6 +1,7 @@
 //! Everything that Terrace answers over HTTP. Only `/webhook`, set-up and signing in or out change anything.
 
 mod api;
+mod inbox;
 mod pages;
 mod probes;
 mod refusal;
@@ -23,7 +24,7 @@ use axum::{
 use tower_http::{catch_panic::CatchPanicLayer, timeout::TimeoutLayer};
 
 pub use self::setup::link as setup_link;
-use self::{refusal::Refusal, viewer::Viewer};
+use self::{inbox::Inbox, refusal::Refusal, viewer::Viewer};
 use crate::{github, oidc, server::Server, settings::Role};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -55,8 +56,9 @@ pub fn routes(server: &Arc<Server>, role: Role) -> Router {
         .route("/readyz", get(probes::ready))
         .route("/metrics", get(probes::metrics));
     if role != Role::Worker {
+        let webhook = post(webhook::receive).with_state((server.clone(), Inbox::open(server.db.clone())));
         routes = routes
-            .route("/webhook", post(webhook::receive).layer(DefaultBodyLimit::max(webhook::MAX_BODY)))
+            .route("/webhook", webhook.layer(DefaultBodyLimit::max(webhook::MAX_BODY)))
             .merge(oidc::routes())
             .merge(site(server));
     }

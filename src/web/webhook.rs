@@ -1,6 +1,6 @@
 //! `POST /webhook`: verify, store, and only then acknowledge.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc};
 
 use axum::{
     body::{Bytes, HttpBody},
@@ -10,19 +10,16 @@ use axum::{
 use hmac::{Hmac, KeyInit, Mac};
 use secrecy::ExposeSecret;
 use sha2::Sha256;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::sync::Semaphore;
 
-use crate::{server::Server, store};
+use super::inbox::Inbox;
+use crate::{server::Server, store::deliveries::Delivery};
 
 /// GitHub sends nothing larger.
 pub const MAX_BODY: usize = 25 << 20;
 /// A body has to be read before its sender is known, so only a few large ones are held at once.
 const LARGE_BODY: u64 = 1 << 20;
 static LARGE_BODIES: Semaphore = Semaphore::const_new(4);
-/// Taking turns on a few connections is quicker than opening one each, and leaves the rest of the pool to the workers.
-static INSERTS: Semaphore = Semaphore::const_new(4);
-/// GitHub waits ten seconds.
-const STORE_TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_NAME: usize = 128;
 
 type Reply = (StatusCode, &'static str);
@@ -31,7 +28,7 @@ const UNSIGNED: Reply = (StatusCode::UNAUTHORIZED, "The signature is missing or 
 const TOO_LARGE: Reply = (StatusCode::PAYLOAD_TOO_LARGE, "A delivery may be 25 MB at most.\n");
 const NOT_STORED: Reply = (StatusCode::SERVICE_UNAVAILABLE, "The delivery could not be stored.\n");
 
-pub async fn receive(State(server): State<Arc<Server>>, request: Request) -> Result<Reply, Reply> {
+pub async fn receive(State((server, inbox)): State<(Arc<Server>, Inbox)>, request: Request) -> Result<Reply, Reply> {
     let size = request.body().size_hint();
     if size.lower() > MAX_BODY as u64 {
         return Err(TOO_LARGE);
@@ -57,20 +54,9 @@ pub async fn receive(State(server): State<Arc<Server>>, request: Request) -> Res
     let (Some(guid), Some(event)) = (header(&headers, "x-github-delivery"), header(&headers, "x-github-event")) else {
         return Err((StatusCode::BAD_REQUEST, "X-GitHub-Delivery or X-GitHub-Event is missing.\n"));
     };
-    let stored = timeout(STORE_TIMEOUT, async {
-        let _turn = INSERTS.acquire().await;
-        store::deliveries::insert(&server.db, guid, event, payload.as_bytes(), false).await
-    });
-    match stored.await.unwrap_or(Err(sqlx::Error::PoolTimedOut)) {
-        Ok(new) => {
-            tracing::info!(delivery.id = guid, delivery.event = event, delivery.new = new, "a delivery was stored");
-            Ok((StatusCode::ACCEPTED, "Stored.\n"))
-        }
-        Err(error) => {
-            tracing::error!(delivery.id = guid, delivery.event = event, "a delivery could not be stored: {error}");
-            Err(NOT_STORED)
-        }
-    }
+    let delivery = Delivery { guid: guid.into(), event: event.into(), payload: payload.into_owned().into() };
+    inbox.store(delivery).await.map_err(|_| NOT_STORED)?;
+    Ok((StatusCode::ACCEPTED, "Stored.\n"))
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

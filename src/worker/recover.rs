@@ -9,7 +9,10 @@ use tracing::info;
 use crate::{
     github,
     server::Server,
-    store::{deliveries, recovery},
+    store::{
+        deliveries::{self, Delivery, Origin},
+        recovery,
+    },
 };
 
 /// Each sweep reads this far back into what the last one read: entries reach the log late, and clocks differ.
@@ -43,9 +46,9 @@ pub async fn lost_deliveries(server: &Server) -> Result<()> {
 }
 
 async fn restore(server: &Server, app: &github::App, delivery: &github::Delivery) -> Result<()> {
-    if let Some(payload) = github::found(app.delivery_payload(delivery.id).await)?
-        && deliveries::insert(&server.db, &delivery.guid, &delivery.event, &payload, true).await?
-    {
+    let Some(payload) = github::found(app.delivery_payload(delivery.id).await)? else { return Ok(()) };
+    let found = Delivery { guid: delivery.guid.clone(), event: delivery.event.clone(), payload };
+    if !deliveries::insert(&server.db, &[found], Origin::DeliveryLog).await?.is_empty() {
         info!(delivery.id = delivery.guid, delivery.event = delivery.event, "a lost delivery was recovered");
     }
     Ok(())

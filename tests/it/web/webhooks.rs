@@ -37,6 +37,29 @@ fn only_signed_json_is_stored_and_only_once() {
 }
 
 #[test]
+fn each_delivery_of_a_burst_is_stored_once_before_it_is_acknowledged() {
+    let world = World::create();
+    let server = world.server().role("web").start();
+    let line = |number: usize| format!("burst-{number:03} [{number}]");
+    std::thread::scope(|senders| {
+        for sender in 0..16 {
+            let (world, server) = (&world, &server);
+            // Two senders have the same deliveries, so that doubles arrive together.
+            senders.spawn(move || {
+                for number in (sender / 2..80).step_by(8) {
+                    let guid = format!("burst-{number:03}");
+                    assert_eq!(post(server, &guid, Some(WEBHOOK_SECRET), format!("[{number}]")), 202);
+                    assert!(stored(world).contains(&line(number)));
+                }
+            });
+        }
+    });
+    let mut stored = stored(&world);
+    stored.sort();
+    assert_eq!(stored, Vec::from_iter((0..80).map(line)));
+}
+
+#[test]
 fn a_delivery_may_be_25_mb_and_no_more() {
     use std::io::{Read, Write};
 
