@@ -123,10 +123,7 @@ impl WorkingTree {
             let reader = |path: &str| earlier.filter(|_| !layer.inputs.contains(path)).unwrap_or(layer);
             Affected { layer: layer.clone(), reasons: changed.iter().map(|path| reader(path).why(path)).collect() }
         });
-        let is_gone = |old: &&Arc<Layer>| {
-            now.get(&old.name).or(now.by_state(&old.state)).or(now.counterpart(old, &before)).is_none()
-        };
-        let removed = before.layers().iter().filter(is_gone).cloned().collect();
+        let removed = before.layers().iter().filter(|old| !now.carries_on(old, &before)).cloned().collect();
         Ok((affected.filter(|found| !found.reasons.is_empty()).collect(), removed))
     }
 

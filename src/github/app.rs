@@ -83,6 +83,11 @@ pub struct DeliveryPage {
     pub next: Option<String>,
 }
 
+pub struct Installed {
+    pub repo: Repo,
+    pub has_issues: bool,
+}
+
 #[derive(Deserialize)]
 struct Named {
     id: RepoId,
@@ -121,19 +126,14 @@ impl App {
         self.client.get_all("/app/installations", None).await
     }
 
-    pub async fn repositories(&self, installation_id: InstallationId) -> Result<Vec<Repo>> {
-        let all = self.reached_by(installation_id).await?;
-        Ok(all.into_iter().map(|Named { id, full_name, .. }| Repo { id, installation_id, full_name }).collect())
-    }
-
-    /// The names of those that have turned Issues off.
-    pub async fn without_issues(&self, installation_id: InstallationId) -> Result<Vec<String>> {
-        let all = self.reached_by(installation_id).await?;
-        Ok(all.into_iter().filter(|repo| repo.has_issues == Some(false)).map(|repo| repo.full_name).collect())
-    }
-
-    async fn reached_by(&self, installation_id: InstallationId) -> Result<Vec<Named>> {
-        self.installation(installation_id).0.get_all("/installation/repositories", Some("repositories")).await
+    pub async fn repositories(&self, installation_id: InstallationId) -> Result<Vec<Installed>> {
+        let (client, _) = self.installation(installation_id);
+        let all = client.get_all("/installation/repositories", Some("repositories")).await?;
+        let installed = |Named { id, full_name, has_issues }| Installed {
+            repo: Repo { id, installation_id, full_name },
+            has_issues: has_issues.unwrap_or(true),
+        };
+        Ok(all.into_iter().map(installed).collect())
     }
 
     /// [`Error::NotFound`] unless the App is installed on it.

@@ -12,7 +12,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Error, Result, Urls, answer::Answer, installation::Tokens};
+use super::{Error, Result, Urls, answer::Answer, error::causes, installation::Tokens};
 
 /// The waits after errors. Then the call fails, and its task is run again later from fresh facts.
 const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
@@ -71,8 +71,7 @@ struct Call<'a> {
 impl Call<'_> {
     /// A creation whose connection broke may still take effect, so nobody should look for it, or send it again, yet.
     fn unanswered(&self, error: octocrab::Error) -> Error {
-        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        let unsent = causes.any(|cause| cause.downcast_ref().is_some_and(reqwest::Error::is_connect));
+        let unsent = causes(&error).any(|cause| cause.downcast_ref().is_some_and(reqwest::Error::is_connect));
         match Error::unavailable(error) {
             Error::Unavailable { why, .. } if self.repeat == Repeat::Never && !unsent => {
                 Error::Unavailable { retry_after: Some(IN_FLIGHT), why }

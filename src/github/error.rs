@@ -1,6 +1,6 @@
 //! The ways in which a call to GitHub fails, as far as callers tell them apart.
 
-use std::time::Duration;
+use std::{error::Error as StdError, time::Duration};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,10 +35,14 @@ impl Error {
         if cause.is_data() { Self::Unreadable(cause.to_string()) } else { Self::unavailable(cause) }
     }
 
-    pub(super) fn unavailable(cause: impl std::error::Error) -> Self {
-        let causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |error| error.source());
-        Self::Unavailable { retry_after: None, why: causes.last().map(ToString::to_string).unwrap_or_default() }
+    pub(super) fn unavailable(cause: impl StdError + 'static) -> Self {
+        Self::Unavailable { retry_after: None, why: causes(&cause).last().map(ToString::to_string).unwrap_or_default() }
     }
+}
+
+/// The error itself, and then what lies behind it.
+pub(super) fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
 }
 
 /// For calls to which "not found" is an answer.

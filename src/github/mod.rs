@@ -20,7 +20,7 @@ mod urls;
 mod user;
 
 pub use self::{
-    app::{App, Credentials, Delivery, DeliveryPage, Identity, InstallationInfo},
+    app::{App, Credentials, Delivery, DeliveryPage, Identity, InstallationInfo, Installed},
     checks::{ANNOTATIONS_PER_REQUEST, CheckUpdate},
     client::IN_FLIGHT,
     comments::Comment,
@@ -29,7 +29,7 @@ pub use self::{
     issues::Issue,
     lfs::LfsPointer,
     manifest::Manifest,
-    pulls::Merger,
+    pulls::{Merger, RecentMerges},
     urls::{Urls, is_loopback, segment},
     user::{SignIn, UserClient},
 };

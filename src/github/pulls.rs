@@ -62,6 +62,13 @@ impl PullBody {
     }
 }
 
+#[derive(Default)]
+pub struct RecentMerges {
+    pub by_last_commit: BTreeMap<Oid, Merger>,
+    /// Whether [`RepoClient::merged_by_pull`] has yet to learn of one of them.
+    pub any_untied: bool,
+}
+
 impl RepoClient {
     pub async fn default_branch(&self) -> Result<String> {
         #[derive(Deserialize)]
@@ -105,19 +112,17 @@ impl RepoClient {
         Ok(merged.max_by_key(exact).map(|pull| (pull.number, pull.author().id)))
     }
 
-    /// The last commits of the merges into that branch of which [`Self::merged_by_pull`] does not know yet.
-    pub async fn untied_merges(&self, branch: &str) -> Result<BTreeMap<Oid, Merger>> {
+    pub async fn recent_merges(&self, branch: &str) -> Result<RecentMerges> {
         let route = format!("pulls?state=closed&base={}&sort=updated&direction=desc&per_page=10", segment(branch));
-        let mut untied = BTreeMap::new();
+        let mut recent = RecentMerges::default();
         for pull in self.get::<Vec<PullBody>>(&route).await? {
             let is_recent = pull.merged_at.is_some_and(|at| Utc::now() - at < TYING);
-            if let Some(commit) = pull.merge_commit_sha.as_ref().filter(|_| is_recent)
-                && self.merged_by_pull(commit, branch).await?.is_none()
-            {
-                untied.insert(commit.clone(), (pull.number, pull.author().id));
-            }
+            let Some(commit) = pull.merge_commit_sha.as_ref().filter(|_| is_recent) else { continue };
+            let tied = self.merged_by_pull(commit, branch).await?;
+            recent.any_untied |= tied.is_none();
+            recent.by_last_commit.insert(commit.clone(), tied.unwrap_or((pull.number, pull.author().id)));
         }
-        Ok(untied)
+        Ok(recent)
     }
 }
 

@@ -57,6 +57,11 @@ impl Catalog {
         self.states.get(state).map(|&index| &self.layers[index])
     }
 
+    /// Whether `layer`, of the catalog `earlier`, is still in this one: by its name, by its state, or moved.
+    pub fn carries_on(&self, layer: &Layer, earlier: &Self) -> bool {
+        self.get(&layer.name).or(self.by_state(&layer.state)).or_else(|| self.counterpart(layer, earlier)).is_some()
+    }
+
     /// What `layer`, of the catalog `other`, is in this one if its folder moved between the two, although its backend
     /// does not say in full where its state is: the one layer with that much of an address that each lacks of the other.
     pub fn counterpart(&self, layer: &Layer, other: &Self) -> Option<&Arc<Layer>> {

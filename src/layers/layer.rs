@@ -134,6 +134,11 @@ impl Layer {
         self.own_var_file.clone().unwrap_or_else(|| path::child(&self.dir, "main.tf"))
     }
 
+    /// Whether rules and CODEOWNERS cannot tell the two apart.
+    pub fn is_known_like(&self, other: &Self) -> bool {
+        self.name == other.name && self.owner_path() == other.owner_path()
+    }
+
     /// The chain from an input to the layer, such as `["modules/net/main.tf", "module modules/net", "app"]`.
     pub fn why(&self, path: &str) -> Vec<String> {
         let origins = std::iter::successors(self.origins.get(path), |origin| origin.next.as_ref());

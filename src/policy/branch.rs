@@ -109,9 +109,8 @@ pub fn follow_branch(ledger: &mut Ledger, branch: &Branch) {
 
     for (state, old) in before.iter().filter(|(state, _)| !now.contains_key(*state)) {
         // Under its name there is now another state, or there never was one that Terrace could reach.
-        let catalog = branch.now.catalog;
-        let moved = || catalog.counterpart(old, branch.before?.catalog);
-        let untended = catalog.get(&old.name).or(catalog.by_state(state)).or_else(moved).is_some();
+        let earlier = branch.before.unwrap_or(branch.now).catalog;
+        let untended = branch.now.catalog.carries_on(old, earlier);
         let retired = untended || old.rules.apply == Trigger::Never || !old.faults.is_empty();
         let code = by_earlier_rules(old).map(|it| it.before).or(branch.before).map(|it| it.source.clone());
         ledger.edit(state, |record| {
@@ -133,7 +132,7 @@ fn tracked_layers<'a>(catalog: &'a Catalog, branch: &str, default: &str) -> BTre
 /// A layer that is new to Terrace, or had nothing outstanding, is taken to be live as the branch has it.
 fn take_as_found(ledger: &mut Ledger, layer: &Layer, branch: &str) {
     let record = ledger.entry(layer, branch);
-    if !record.may_differ() && record.lock.is_none() && !record.parked {
+    if !record.may_have_debts() && record.lock.is_none() {
         (record.retired, record.tip) = (false, Some(layer.inputs.digest()));
         record.set_baseline(Some(layer.inputs.clone()));
     }
@@ -197,8 +196,7 @@ fn touch(ledger: &mut Ledger, branch: &Branch, old: Option<&Layer>, layer: &Laye
             true => Terms::new(as_named, &changed, owners),
             false => Terms::of_former_name(as_named, &changed, owners),
         };
-        let has_other_owners = |old: &&Layer| old.name != layer.name || old.owner_path() != layer.owner_path();
-        let former = old.filter(|old| no_longer_shared || has_other_owners(old));
+        let former = old.filter(|old| no_longer_shared || !old.is_known_like(layer));
         let mut owed = Vec::from_iter(former.map(|old| terms(old, branch.owners)));
         if let Some(EarlierRules { now, before, owners, .. }) = &branch.earlier {
             let known = [*now, before.catalog].map(|it| it.by_state(&layer.state).or_else(|| it.get(&layer.name)));
@@ -215,7 +213,7 @@ fn touch(ledger: &mut Ledger, branch: &Branch, old: Option<&Layer>, layer: &Laye
 
 /// Notes who pushed straight to a tracked branch. `paths` is None if git can no longer tell, which counts as all.
 pub fn count_push(ledger: &mut Ledger, branch: &str, catalog: &Catalog, by: UserId, paths: Option<&BTreeSet<String>>) {
-    for state in ledger.states_where(|record| record.branch == branch && (record.may_differ() || record.parked)) {
+    for state in ledger.states_where(|record| record.branch == branch && record.may_have_debts()) {
         let layer = catalog.by_state(&state);
         ledger.edit(&state, |record| {
             let inputs = [layer.map(|layer| &layer.inputs), record.baseline.as_ref()];

@@ -75,7 +75,7 @@ impl Subject {
             Trigger::Never => 3,
         };
         // Terrace only takes the two for one state, so a lock on either would not keep the other from undoing its work.
-        let guessed_move = self.former.iter().filter(|former| former.state != self.layer.state).map(|_| Trigger::Merge);
+        let guessed_move = self.guessed_former().map(|_| Trigger::Merge);
         self.conditions().map(|(trigger, _)| trigger).chain(guessed_move).max_by_key(strictness).unwrap_or_default()
     }
 }

@@ -200,6 +200,10 @@ impl LayerRecord {
         self.differs() || self.busy.is_some()
     }
 
+    pub fn may_have_debts(&self) -> bool {
+        self.may_differ() || self.parked
+    }
+
     /// Whether there is code or infrastructure to speak of.
     pub fn exists(&self) -> bool {
         !self.retired && (self.tip.is_some() || self.is_live() || self.lock.is_some())

@@ -220,7 +220,7 @@ impl Round<'_> {
         let readdressed = readdressed.then(|| {
             "The address of its state changes. Whatever the old state holds stays as it is, unmanaged.".into()
         });
-        let moved = subject.former.as_ref().filter(|former| former.state != layer.state).map(|former| {
+        let moved = subject.guessed_former().map(|former| {
             let name = &former.name;
             format!("It is taken for `{name}`, moved, since their backends are alike. If it has a state of its own, whatever the old one holds stays as it is, unmanaged.")
         });

@@ -133,6 +133,11 @@ impl Subject {
         std::iter::once(&self.layer).chain(&self.former).map(|layer| &**layer)
     }
 
+    /// Its former self, if only their backends' likeness says that the two have one state.
+    pub fn guessed_former(&self) -> Option<&Layer> {
+        self.former.as_deref().filter(|former| former.state != self.layer.state)
+    }
+
     /// Its own state and its predecessors'.
     pub fn states(&self) -> impl Iterator<Item = &StateKey> {
         std::iter::once(&self.layer).chain(&self.predecessors).map(|layer| &layer.state)

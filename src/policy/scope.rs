@@ -75,7 +75,7 @@ impl Round<'_> {
             settings: layer.plan_digest(),
             former: find(&code.base)
                 .or_else(|| code.base.counterpart(&layer, catalog).cloned())
-                .filter(|former| former.name != layer.name || former.owner_path() != layer.owner_path()),
+                .filter(|former| !former.is_known_like(&layer)),
             former_conditions: self
                 .ledger
                 .get(state)
@@ -114,8 +114,7 @@ impl Round<'_> {
         };
         let vanished = code.vanished.values().map(|it| &it.layer).filter(|old| applied_here(&old.state));
         for old in code.base.layers().iter().filter(|old| still_live(old)).chain(vanished) {
-            let lives_on = code.catalog.by_state(&old.state).or(code.catalog.get(&old.name));
-            if lives_on.or_else(|| code.catalog.counterpart(old, &code.base)).is_none() {
+            if !code.catalog.carries_on(old, &code.base) {
                 wanted.entry(old.name.clone()).or_insert_with(|| old.clone());
             }
         }

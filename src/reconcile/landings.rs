@@ -1,12 +1,12 @@
 //! Works out how each commit came to a tracked branch: by which pull request, or by whose direct push.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 
 use super::{Pass, branches::Following};
 use crate::{
-    github::Merger,
+    github::{Merger, RecentMerges},
     ids::Oid,
     layers::Catalog,
     policy::{self, Landing},
@@ -20,7 +20,7 @@ const LOOKUPS: usize = 200;
 #[derive(Default)]
 pub(super) struct Mergers {
     of_commit: HashMap<(String, Oid), Option<Merger>>,
-    untied: HashMap<String, BTreeMap<Oid, Merger>>,
+    recent: HashMap<String, RecentMerges>,
 }
 
 impl Pass<'_> {
@@ -55,7 +55,7 @@ impl Pass<'_> {
     ) -> Result<()> {
         work.counted.extend(pushes.iter().map(|push| push.id));
         if pushes.is_empty()
-            || !work.ledger.records().any(|(_, record)| record.branch == name && (record.may_differ() || record.parked))
+            || !work.ledger.records().any(|(_, record)| record.branch == name && record.may_have_debts())
         {
             return Ok(());
         }
@@ -90,20 +90,20 @@ impl Pass<'_> {
     }
 
     async fn pull_of(&self, work: &mut Following, branch: &str, commit: &Oid) -> Result<Option<Merger>> {
-        let (Mergers { of_commit, untied }, key) = (&mut work.mergers, (branch.to_owned(), commit.clone()));
+        let (Mergers { of_commit, recent }, key) = (&mut work.mergers, (branch.to_owned(), commit.clone()));
         if of_commit.contains_key(&key) || of_commit.len() >= LOOKUPS {
             return Ok(of_commit.get(&key).copied().flatten());
         }
         // Asked first, so that a merge which is tied in between is not missed by both questions.
-        if !untied.contains_key(branch) {
-            untied.insert(branch.to_owned(), self.github.untied_merges(branch).await?);
+        if !recent.contains_key(branch) {
+            recent.insert(branch.to_owned(), self.github.recent_merges(branch).await?);
         }
-        let merger = match untied[branch].get(commit) {
+        let merger = match recent[branch].by_last_commit.get(commit) {
             Some(merger) => Some(*merger),
             None => self.github.merged_by_pull(commit, branch).await?,
         };
         // It may be an earlier commit of a rebase, and would make an author of whoever merged it.
-        ensure!(merger.is_some() || untied[branch].is_empty(), "GitHub has yet to say what brought in {commit}");
+        ensure!(merger.is_some() || !recent[branch].any_untied, "GitHub has yet to say what brought in {commit}");
         of_commit.insert(key, merger);
         Ok(merger)
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use crate::{
+    github::Installed,
     server::Server,
     store::{self, tasks::Task},
 };
@@ -16,7 +17,7 @@ pub async fn sweep(server: &Server) -> Result<()> {
     // Read first, so that a repository which is installed meanwhile is not taken for removed.
     let mut gone = BTreeSet::from_iter(store::repos::installed(&server.db).await?);
     for installation in app.installations().await?.iter().filter(|installation| installation.suspended_at.is_none()) {
-        for repo in app.repositories(installation.id).await? {
+        for Installed { repo, .. } in app.repositories(installation.id).await? {
             if !server.settings.serves(&repo.full_name, owner) {
                 continue;
             }

@@ -11,7 +11,7 @@ use super::{
     bundle::{self, Manifest},
     diagnosis,
     files::read_within,
-    init::{LOCK_LIMIT, StateIs, mark_repository_root},
+    init::{LOCK_LIMIT, StateIs},
     output::DATA_LIMIT,
     plan::SEALED,
     providers::{self, Need, lock},
@@ -93,9 +93,7 @@ impl Runner {
                 stop.run_until_cancelled(self.versions.exactly(&manifest.programs)).await.ok_or(Error::Stopped)??;
             let mut session =
                 self.session(workspace, &manifest.dir, &manifest.settings, toolchain, credentials, stop)?;
-            if session.toolchain.terragrunt.is_some() {
-                mark_repository_root(workspace).await?;
-            }
+            session.mark_repository_root().await?;
             self.install_providers(&session).await?;
             if manifest.state == StateIs::ToBeCreated {
                 create_state(&mut session).await?;

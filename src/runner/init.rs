@@ -39,9 +39,7 @@ impl Runner {
         let toolchain = stop.run_until_cancelled(toolchain).await.ok_or(Error::Stopped)??;
         let session =
             self.session(workspace, &layer.dir, &layer.settings, toolchain, credentials.clone(), stop.clone())?;
-        if session.toolchain.terragrunt.is_some() {
-            mark_repository_root(workspace).await?;
-        }
+        session.mark_repository_root().await?;
         for hook in &layer.settings.before_init {
             session.hook("before_init", hook).await?;
         }
@@ -69,6 +67,19 @@ impl Session<'_> {
         Err(self.failure(Cause::Setup, &format!("The {rule} command `{program}` failed.\n\n{}", output.complaint())))
     }
 
+    /// Terragrunt's `get_repo_root()` asks git, which takes an empty repository for an answer.
+    pub(super) async fn mark_repository_root(&self) -> Result<(), Error> {
+        if self.toolchain.terragrunt.is_none() {
+            return Ok(());
+        }
+        let git = self.workspace.code().join(".git");
+        let mark = self.workspace.visit(move |run| {
+            ["objects", "refs"].into_iter().try_for_each(|folder| fs::create_dir_all(git.join(folder)))?;
+            write_within(run, &git, "HEAD", b"ref: refs/heads/main\n")
+        });
+        Ok(mark.await.context("marking the repository's root")?)
+    }
+
     /// `init`'s flags for the layer's real backend.
     pub(super) fn backend_config(&self) -> Vec<String> {
         let value = |item: &String| if item.contains('=') { item.clone() } else { self.path_for_engine(item) };
@@ -89,16 +100,6 @@ impl Session<'_> {
         });
         Ok(put.await.with_context(|| format!("writing {name}"))?)
     }
-}
-
-/// Terragrunt's `get_repo_root()` asks git, which takes an empty repository for an answer.
-pub(super) async fn mark_repository_root(workspace: &Workspace) -> Result<(), Error> {
-    let git = workspace.code().join(".git");
-    let mark = workspace.visit(move |run| {
-        ["objects", "refs"].into_iter().try_for_each(|folder| fs::create_dir_all(git.join(folder)))?;
-        write_within(run, &git, "HEAD", b"ref: refs/heads/main\n")
-    });
-    Ok(mark.await.context("marking the repository's root")?)
 }
 
 pub(super) struct Init<'i, 'a, 'p> {

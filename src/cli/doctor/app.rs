@@ -107,7 +107,8 @@ async fn installations(chart: &mut Chart, settings: &Settings, app: &App, identi
             continue;
         }
         let repos = app.repositories(installation.id).await?;
-        match repos.iter().filter(|repo| settings.serves(&repo.full_name, &identity.owner)).count() {
+        let served = repos.iter().filter(|it| settings.serves(&it.repo.full_name, &identity.owner));
+        match served.clone().count() {
             0 => chart.warning(
                 "installed",
                 format!("on {account}, where nothing is served"),
@@ -117,11 +118,9 @@ async fn installations(chart: &mut Chart, settings: &Settings, app: &App, identi
                 chart.sound("installed", format!("on {account}; repositories served: {served} of {}", repos.len()))
             }
         }
-        for name in app.without_issues(installation.id).await? {
-            if settings.serves(&name, &identity.owner) {
-                let fix = "Turn on Issues in its settings, if it holds layers.";
-                chart.warning("issues", format!("off in {name}, so no direct push or drift can be approved"), fix);
-            }
+        for name in served.filter(|it| !it.has_issues).map(|it| &it.repo.full_name) {
+            let fix = "Turn on Issues in its settings, if it holds layers.";
+            chart.warning("issues", format!("off in {name}, so no direct push or drift can be approved"), fix);
         }
         // A person's account has no members to grant.
         let unaccepted: BTreeSet<_> =

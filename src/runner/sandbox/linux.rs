@@ -5,6 +5,7 @@ use std::{
     io,
     os::fd::{AsRawFd as _, OwnedFd},
     path::Path,
+    sync::LazyLock,
 };
 
 use landlock::{
@@ -50,7 +51,8 @@ pub fn shortfall() -> Option<&'static str> {
 
 /// Whether a run can connect only to the Unix sockets in folders that it may write to.
 pub fn confines_sockets() -> bool {
-    guards(AccessFs::ResolveUnix)
+    static CONFINES: LazyLock<bool> = LazyLock::new(|| guards(AccessFs::ResolveUnix));
+    *CONFINES
 }
 
 /// Keeps this user's other processes out of our memory and environment, even without Landlock.
