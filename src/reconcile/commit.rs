@@ -1,11 +1,14 @@
 //! Writes a decision: all of it or none, and only while this worker is still the one to decide.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, Utc};
 use sqlx::{Postgres, Transaction};
 
 use super::{LEDGERS, Pass};
 use crate::{
+    ids::ChangeId,
     policy::{ChangeKey, Decision, Ledger, Report, Ripple},
     run::Priority,
     store::{
@@ -99,9 +102,24 @@ impl Pass<'_> {
         if is_new || !effects.actions.is_empty() {
             store::tasks::want(&mut *tx, Task::Publish(change_id)).await?;
         }
+        self.tell_twins(&mut tx, change_id, shown, &decision.report).await?;
         if withdrawn {
             store::changes::mark_due(&mut tx, change_id).await?;
         }
         self.commit(tx, decision.ledger, version).await
+    }
+
+    /// The checks of pull requests with the same head depend on each other.
+    async fn tell_twins(&self, tx: &mut Tx, change: ChangeId, before: Option<&Report>, now: &Report) -> Result<()> {
+        if before.is_some_and(|it| (it.stage, it.checks, &it.commit) == (now.stage, now.checks, &now.commit)) {
+            return Ok(());
+        }
+        let with_checks = before.into_iter().chain([now]).filter(|report| report.checks.is_some());
+        for head in BTreeSet::from_iter(with_checks.map(|report| &report.commit)) {
+            for twin in store::check_runs::twins(&mut **tx, self.repo.id, change, head).await? {
+                store::tasks::want(&mut **tx, Task::Publish(twin.id)).await?;
+            }
+        }
+        Ok(())
     }
 }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::{PgExecutor, Result, types::Json};
 
 use crate::{
-    ids::{ChangeId, Digest},
-    policy::CheckState,
+    ids::{ChangeId, Digest, IssueNumber, Oid, RepoId},
+    policy::{CheckState, Checks},
 };
 
 #[derive(Clone, Debug, sqlx::FromRow)]
@@ -24,6 +24,22 @@ pub struct Written {
     pub text: Option<Digest>,
     /// None if it has none.
     pub annotations: Option<Digest>,
+}
+
+/// Another open pull request with the same head.
+#[derive(sqlx::FromRow)]
+pub struct Twin {
+    pub id: ChangeId,
+    pub number: IssueNumber,
+    #[sqlx(json)]
+    pub checks: Checks,
+}
+
+pub async fn twins(conn: impl PgExecutor<'_>, repo: RepoId, of: ChangeId, head: &Oid) -> Result<Vec<Twin>> {
+    let sql = "SELECT id, number, report -> 'checks' AS checks FROM changes
+               WHERE repo_id = $1 AND active AND id <> $2 AND facts #>> '{pull,head}' = $3
+                 AND report ->> 'stage' = 'open' AND report -> 'checks' <> 'null' ORDER BY number";
+    sqlx::query_as(sql).bind(repo).bind(of).bind(head.as_str()).fetch_all(conn).await
 }
 
 pub async fn all(conn: impl PgExecutor<'_>, change: ChangeId) -> Result<Vec<CheckRun>> {

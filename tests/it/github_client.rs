@@ -38,6 +38,18 @@ fn a_read_is_repeated_a_few_times_and_a_creation_never() {
 }
 
 #[test]
+fn a_creation_whose_connection_broke_is_given_time_to_take_effect() {
+    let world = World::create();
+    let (client, issue) = client(&world);
+    world.github.fail("POST .*/comments", 1, Fault::HangUp);
+
+    let error = block_on(client.create_comment(issue, "hello")).unwrap_err();
+
+    assert_eq!(error.retry_after(), Some(terrace::github::IN_FLIGHT));
+    assert_eq!(block_on(client.comments(issue, None)).unwrap().len(), 1);
+}
+
+#[test]
 fn a_short_rate_limit_is_sat_out_and_a_long_one_holds_back_every_call() {
     let world = World::create();
     let (client, issue) = client(&world);

@@ -110,3 +110,22 @@ fn a_drift_ticket_is_opened_once_and_closed_with_its_issue() {
     assert_eq!(ticket["fields"]["summary"], "Drift in app (acme/infra)");
     assert!(ticket["fields"]["description"].as_str().unwrap().contains(&format!("/issues/{}", issue.number)));
 }
+
+#[test]
+fn a_ticket_is_not_taken_for_deleted_when_jira_no_longer_knows_the_token() {
+    let jira = Receiver::start(|request, _| match request.method.as_str() {
+        "POST" => Reply::of_json(201, &json!({ "key": "OPS-1" })),
+        _ => Reply::new(404, "").with_header("x-seraph-loginreason", "AUTHENTICATED_FAILED"),
+    });
+    let world = World::create();
+    let settings = format!("jira: {{ url: '{}', project: OPS, user: bot, token: token }}", jira.service.url);
+    let server = world.server().config(&settings).start();
+    let repo = world.deployed(layer("app", "v1") + rules(["{match: app, drift: '*/2 * * * * *'}"]));
+    repo.tamper("app", layer("app", "by-hand"));
+    wait_until("the ticket", || !jira.posted("/issue").is_empty());
+
+    repo.deploy(&["app"]);
+
+    wait_until("the refusal", || server.log().contains("a drift ticket has to wait: Jira answered 401"));
+    assert_eq!(world.database.count("SELECT count(*) FROM notifications WHERE message->>'key' = 'OPS-1'"), 1);
+}

@@ -4,7 +4,7 @@ use super::Publisher;
 use crate::{
     github::{ANNOTATIONS_PER_REQUEST, CheckUpdate},
     ids::Digest,
-    policy::{CheckState, Report},
+    policy::{CheckState, Report, Stage},
     report::{
         pace,
         render::checks::{self, Annotation, Check, Output},
@@ -15,9 +15,14 @@ use crate::{
 impl Publisher<'_> {
     pub(super) async fn show_checks(&self, report: &Report) -> anyhow::Result<()> {
         let mut known = check_runs::all(&self.server.db, self.id).await?;
+        // GitHub keeps checks by commit, so what passes for one pull request would pass for any with the same head.
+        let twins = check_runs::twins(&self.server.db, self.change.repo.id, self.id, &report.commit).await?;
+        let checks = report.checks.filter(|_| report.stage == Stage::Open || twins.is_empty());
         for check in [Check::Plan, Check::Apply] {
-            let Some(state) = report.checks.map(|checks| check.state(checks)) else { continue };
+            let Some(state) = checks.map(|checks| check.state(checks)) else { continue };
             let mut output = checks::output(check, state, report, &self.context);
+            let unpassed = twins.iter().find(|twin| check.state(twin.checks) != CheckState::Success);
+            let mut held = unpassed.filter(|_| state == CheckState::Success).map(|twin| Output::held_by(twin.number));
             for commit in [&report.commit].into_iter().chain(&report.queue_commit) {
                 let same = |run: &CheckRun| run.commit == commit.as_str() && run.name == check.name();
                 let before = match known.iter().position(same) {
@@ -25,8 +30,11 @@ impl Publisher<'_> {
                     None => None,
                 };
                 let run = CheckRun { commit: commit.to_string(), name: check.name().to_owned(), written: None };
-                self.show_check(run, before, state, &output, report).await?;
-                // Findings belong in the pull request's files, not in the queue's.
+                // The queue's commit has no twin, and findings belong in the pull request's files.
+                match held.take() {
+                    Some(held) => self.show_check(run, before, CheckState::ActionRequired, &held, report).await?,
+                    None => self.show_check(run, before, state, &output, report).await?,
+                }
                 output.annotations.clear();
             }
         }

@@ -10,6 +10,7 @@ use super::{
     section, steps, table, words,
 };
 use crate::{
+    ids::IssueNumber,
     layers::Config,
     policy::{Blocker, CheckState, Checks, Report, Row, Stage, Status, Stop},
     run::{CheckResult, Counts, Failure, Finding, Level},
@@ -66,6 +67,15 @@ pub struct Annotation {
 impl Output {
     fn plain(title: &str, summary: &str) -> Self {
         Self { title: title.into(), summary: summary.into(), annotations: Vec::new() }
+    }
+
+    /// For a check that would pass, but for another pull request.
+    pub fn held_by(twin: IssueNumber) -> Self {
+        let summary = format!(
+            "GitHub shows the same checks on every pull request with this head, and this one has not passed for #{twin}. \
+             See to that pull request, close it, or push a commit to only one of the two."
+        );
+        Self::plain(&format!("#{twin} has the same head"), &summary)
     }
 
     /// For a run on a commit that the change has left.

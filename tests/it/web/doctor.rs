@@ -8,7 +8,7 @@ use crate::kit::{
 #[test]
 fn a_sound_installation_passes_and_each_fault_comes_with_its_fix() {
     let world = World::create();
-    world.repo(layer("app", "v1"));
+    let repo = world.repo(layer("app", "v1"));
     let server = world.servers().remove(0);
     let sound = server.run(&["doctor"]).succeeds().stdout;
     assert_holds(
@@ -26,10 +26,11 @@ fn a_sound_installation_passes_and_each_fault_comes_with_its_fix() {
         &["FAULT    git", "no working tofu or terraform"],
     );
 
+    repo.look(|repository| repository.has_issues = false);
     world.github.hub().app.permissions.remove("deployments");
     assert_holds(
         &server.run(&["doctor"]).succeeds().stdout,
-        &["lacks the permission deployments (write), for the rule"],
+        &["lacks the permission deployments (write), for the rule", "off in acme/infra, so no direct push"],
     );
 
     world.github.hub().app.permissions.insert("checks".into(), "read".into());

@@ -29,9 +29,10 @@ fn what_is_old_goes_and_what_is_still_needed_stays() {
         WITH more AS (
             INSERT INTO runs (id, repo_id, change_id, state_key, layer, kind, spec, priority, state, outcome, ended_at)
             SELECT gen_random_uuid(), repo_id, change_id, state_key, layer, 'force_unlock', spec, 0, state, outcome, now()
-            FROM runs, generate_series(1, 11) WHERE kind = 'apply' RETURNING id)
+            FROM runs, generate_series(1, 12) WHERE kind = 'apply' RETURNING id)
         INSERT INTO backups (run_id, size, errored, header, sealed) SELECT more.id, size, false, header, sealed FROM more, backups;
-        UPDATE backups SET taken_at = now() - interval '31 days', errored = id = 1";
+        UPDATE backups SET taken_at = now() - interval '31 days', errored = id = 1;
+        UPDATE backups SET sealed = NULL, location = 'file:///dev/null/cannot-be-deleted' WHERE id = 3";
     world.database.execute(older).unwrap();
     let audit = world.database.count("SELECT count(*) FROM audit");
     let unused = server.data_dir().join("git/1");
@@ -40,8 +41,9 @@ fn what_is_old_goes_and_what_is_still_needed_stays() {
     server.restart();
 
     let count = |table: &str| world.database.count(&format!("SELECT count(*) FROM {table}"));
-    wait_until("a backup and a cache to go", || count("backups") < 12 && !unused.exists());
-    assert_eq!(["deliveries", "logs", "plans", "backups", "audit"].map(count), [0, 0, 1, 11, audit]);
+    wait_until("a backup and a cache to go", || count("backups") < 13 && !unused.exists());
+    assert_eq!(["deliveries", "logs", "plans", "backups", "audit"].map(count), [0, 0, 1, 12, audit]);
+    wait_until("a warning", || server.log().contains("an expired state backup stays"));
     assert!(server.data_dir().join(format!("git/{}", repo.id)).exists());
     BOB.approves(&open);
     open.wait_status("net", "applied");

@@ -18,6 +18,8 @@ pub enum Fault {
     RateLimit(u64),
     /// Gives this answer and does nothing.
     Answer(Reply),
+    /// Does what was asked, and breaks the connection without an answer.
+    HangUp,
     /// Waits at the gate first. If that fails it, the answer is 502.
     Pause(Gate),
 }
@@ -90,6 +92,10 @@ impl Fault {
             }
             Self::RateLimit(seconds) => {
                 refusal(403, "You have exceeded a secondary rate limit").with_header("retry-after", seconds)
+            }
+            Self::HangUp => {
+                answer();
+                Reply::none()
             }
             Self::Answer(reply) => reply.clone(),
             Self::Pause(gate) if gate.pass() => answer(),

@@ -146,6 +146,7 @@ impl GitHub {
             git,
             default_branch: "main".to_owned(),
             installed: false,
+            has_issues: true,
             roles: BTreeMap::new(),
             branches: BTreeMap::new(),
             issues: Vec::new(),

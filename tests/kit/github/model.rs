@@ -47,6 +47,7 @@ pub struct Repository {
     pub git: Git,
     pub default_branch: String,
     pub installed: bool,
+    pub has_issues: bool,
     /// By login.
     pub roles: BTreeMap<String, Role>,
     pub branches: BTreeMap<String, String>,

@@ -69,7 +69,7 @@ impl Repository {
     pub fn json(&self) -> Value {
         let more = json!({
             "owner": organization(self.owner()), "default_branch": self.default_branch, "fork": false, "archived": false,
-            "html_url": self.html_url(), "clone_url": format!("{}.git", self.html_url()),
+            "html_url": self.html_url(), "clone_url": format!("{}.git", self.html_url()), "has_issues": self.has_issues,
         });
         merged(self.brief_json(), more)
     }
