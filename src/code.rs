@@ -50,11 +50,6 @@ impl From<git::Error> for CodeError {
     }
 }
 
-/// The context of an error that came from fetching, and not from this machine's git.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("cannot fetch from GitHub")]
-pub struct Fetching;
-
 #[derive(Clone)]
 struct Prepared {
     at: Instant,
@@ -94,7 +89,7 @@ async fn prepare(server: &Server, repo: &Repo, source: &Source) -> Result<Prepar
     let present = join_all(commits.iter().map(|commit| git.has(commit))).await;
     let missing: Vec<_> = commits.iter().zip(present).filter(|(_, here)| !here).map(|(id, _)| id.to_string()).collect();
     if !missing.is_empty() {
-        server.fetch(repo, &missing).await.map_err(|error| CodeError::Unavailable(error.context(Fetching)))?;
+        server.fetch(repo, &missing).await.map_err(CodeError::Unavailable)?;
     }
     // A commit merged with itself gives its own tree.
     let (merged, config) = tokio::try_join!(git.merge(&source.base, source.commit()), git.config(&source.rules))?;

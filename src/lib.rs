@@ -9,6 +9,7 @@ pub mod github;
 pub mod ids;
 pub mod layers;
 pub mod oidc;
+mod outage;
 pub mod owners;
 pub mod policy;
 mod programs;

@@ -7,67 +7,28 @@ use std::{
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, TimeDelta, Utc};
-use tracing::warn;
 use uuid::Uuid;
 
 use super::{Pass, intake::command_in};
 use crate::{
-    github,
     ids::{IssueNumber, Oid, RunId},
     policy::{
-        self, Change, CheckState, Checks, Command, Decision, Facts, Freshness, Gates, LookAgain, Progress, Pull,
-        PullState, Push, Report, Said, Stop, Undecided,
+        self, Change, Command, Decision, Facts, Freshness, Gates, LookAgain, Progress, Pull, PullState, Push, Said,
+        Undecided,
     },
     run::Job,
     store::{
         self,
         changes::{Due, Read},
-        tasks::Task,
     },
 };
 
-/// After so many failures in a row, people are told.
-const FAILURES_IN_SILENCE: i32 = 6;
 /// How long GitHub's git servers may take to show a merge that its API has reported.
 const MERGE_LAG: TimeDelta = TimeDelta::minutes(5);
-const SLOWEST_LOOK: Duration = Duration::from_secs(3600);
+pub const SLOWEST_LOOK: Duration = Duration::from_secs(3600);
 
 impl Pass<'_> {
-    /// A change that cannot be decided holds up no other.
-    pub async fn decide_or_put_off(&mut self, due: &Due) -> Result<()> {
-        let Err(error) = self.decide(due).await else { return Ok(()) };
-        warn!(change.id = %due.id, change.key = %due.key, "cannot decide on a change, and will try again: {error:#}");
-        let from_github = error.downcast_ref::<github::Error>();
-        let passing = matches!(from_github, Some(github::Error::Unavailable { .. })) || error.is::<sqlx::Error>();
-        let longest = if passing || due.failures < 2 * FAILURES_IN_SILENCE { 30 } else { SLOWEST_LOOK.as_secs() };
-        let backoff = Duration::from_secs(2u64.saturating_pow(due.failures.unsigned_abs()).min(longest));
-        let wait = from_github.and_then(github::Error::retry_after).unwrap_or(backoff);
-
-        let last_report = self.last_report(due).await?;
-        let mut tx = self.begin().await?;
-        store::changes::put_off(&mut *tx, due, Utc::now() + wait).await?;
-        if !passing
-            && due.failures >= FAILURES_IN_SILENCE
-            && let Some(mut report) = last_report
-        {
-            report.stop = Some(Stop::Unreadable(error.to_string()));
-            report.checks = report.checks.map(|_| Checks { plan: CheckState::Failure, apply: CheckState::Failure });
-            store::changes::save_report(&mut tx, due.id, &report).await?;
-            store::tasks::want(&mut *tx, Task::Publish(due.id)).await?;
-        }
-        Ok(tx.commit().await?)
-    }
-
-    /// A pull request that was never decided on gets an empty one, for the head that its last webhook named.
-    async fn last_report(&self, due: &Due) -> Result<Option<Report>> {
-        let db = &self.server.db;
-        let (report, number) = (store::changes::load(db, due.id).await?.report, due.key.pull());
-        let (None, Some(number)) = (&report, number) else { return Ok(report) };
-        let mut pushes = store::pushes::to(db, self.repo.id, &[format!("refs/pull/{number}/head")]).await?;
-        Ok(pushes.pop().map(|push| Report::undecided(push.after)))
-    }
-
-    async fn decide(&mut self, due: &Due) -> Result<()> {
+    pub async fn decide(&mut self, due: &Due) -> Result<()> {
         let db = &self.server.db;
         let (stored, showings) =
             tokio::try_join!(store::changes::load(db, due.id), store::changes::showings(db, due.id))?;

@@ -129,6 +129,8 @@ pub struct IssueEvent {
 pub struct Issue {
     pub number: IssueNumber,
     pub pull_request: Option<IgnoredAny>,
+    pub user: Option<Person>,
+    pub body: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -6,10 +6,10 @@ use anyhow::Result;
 use sqlx::{Acquire, PgConnection};
 use tracing::{debug, warn};
 
-use super::events::{Checked, CommentEvent, Envelope, Event, PullEvent, Push};
+use super::events::{Checked, CommentEvent, Envelope, Event, Issue, PullEvent, Push};
 use crate::{
     github::{Comment, Identity},
-    ids::{ChangeId, Repo},
+    ids::{ChangeId, LayerName, Person, Repo},
     policy::{Command, Said},
     run::PlanOptions,
     server::Server,
@@ -50,9 +50,13 @@ pub async fn intake(server: &Server) -> Result<usize> {
         }
         // A savepoint, so that one delivery which the database cannot hold does not stop all those after it.
         let mut attempt = tx.begin().await?;
-        match taking.take(&mut attempt, event).await {
+        let taken = async {
+            survey |= store::repos::meet(&mut *attempt, &repo).await?;
+            taking.take(&mut attempt, event).await
+        };
+        match taken.await {
             Ok(()) => attempt.commit().await?,
-            Err(sqlx::Error::Database(error)) if error.code().is_some_and(|code| code.starts_with("22")) => {
+            Err(error) if store::is_refusal(&error) => {
                 warn!(delivery.id = delivery.guid, %error, "ignored a delivery that cannot be stored");
                 attempt.rollback().await?;
             }
@@ -82,11 +86,12 @@ struct Taking<'a> {
 }
 
 impl Taking<'_> {
+    fn is_own(&self, person: Option<&Person>) -> bool {
+        person.is_some_and(|person| person.login.strip_suffix("[bot]") == Some(&self.identity.slug))
+    }
+
     fn is_own_doing(&self) -> bool {
-        self.envelope
-            .sender
-            .as_ref()
-            .is_some_and(|sender| sender.login.strip_suffix("[bot]") == Some(&self.identity.slug))
+        self.is_own(self.envelope.sender.as_ref())
     }
 
     /// Most deliveries are conversation, or the echo of Terrace's own writes, and cost no query.
@@ -114,7 +119,6 @@ impl Taking<'_> {
 
     async fn take(&self, conn: &mut PgConnection, event: Event) -> sqlx::Result<()> {
         let (repo, action) = (self.repo.id, self.envelope.action.as_str());
-        store::repos::register(&mut *conn, self.repo).await?;
         match event {
             Event::Installation | Event::Repository => store::repos::hear(conn, repo).await,
             Event::Push(push) => self.push(conn, &push).await,
@@ -178,6 +182,9 @@ impl Taking<'_> {
         let Some(mut said) = command_in(&event.comment, &self.identity.slug) else { return Ok(()) };
         let change = if event.issue.pull_request.is_some() {
             store::changes::hear_pull(&mut *conn, repo, number).await?
+        } else if let Some((change, layer)) = self.unrecorded(&mut *conn, &event.issue).await? {
+            said.within = layer.map(|layer| (number, layer));
+            change
         } else if let Some((change, layer)) = store::publishing::approval_issue(&mut *conn, repo, number).await? {
             said.within = Some((number, layer));
             change
@@ -187,6 +194,20 @@ impl Taking<'_> {
             return Ok(());
         };
         self.command(conn, change, &said).await
+    }
+
+    /// An issue takes commands from the moment that it exists, which is before Terrace may have heard its number.
+    async fn unrecorded(
+        &self,
+        conn: &mut PgConnection,
+        issue: &Issue,
+    ) -> sqlx::Result<Option<(ChangeId, Option<LayerName>)>> {
+        let Some(body) = issue.body.as_ref().filter(|_| self.is_own(issue.user.as_ref())) else { return Ok(None) };
+        let marked = store::creations::marked_in(conn, self.repo.id, body).await?;
+        Ok(marked.and_then(|(change, subject)| {
+            let layer = subject.strip_prefix(store::creations::ISSUE)?;
+            Some((change, (!layer.is_empty()).then(|| LayerName::new(layer))))
+        }))
     }
 
     /// The re-run button says `terrace plan`, as long as it was pressed on the head.

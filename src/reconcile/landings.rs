@@ -13,7 +13,7 @@ use crate::{
     store::pushes::Push,
 };
 
-/// How many commits are traced to their pull requests in one pass. Older ones count as pushed directly.
+/// How many commits of one push are traced to their pull requests. Older ones count as pushed directly.
 const LOOKUPS: usize = 200;
 
 /// What GitHub has said in this pass, by branch.
@@ -37,7 +37,7 @@ impl Pass<'_> {
         let mut landings = Vec::new();
         for (commit, paths) in commits.iter().rev() {
             if paths.iter().any(|path| inputs.contains(path.as_str())) {
-                let pull = self.pull_of(work, branch, commit).await?;
+                let pull = if landings.len() < LOOKUPS { self.pull_of(work, branch, commit).await? } else { None };
                 landings.push(Landing { commit: commit.clone(), paths: paths.clone(), pull });
             }
         }
@@ -81,8 +81,8 @@ impl Pass<'_> {
             return Ok(Some(self.git.changed_paths(before, &push.after).await?.into_iter().collect()));
         }
         let mut pushed = BTreeSet::new();
-        for (commit, paths) in self.git.first_parents(before, &push.after).await? {
-            if self.pull_of(work, branch, &commit).await?.is_none() {
+        for (age, (commit, paths)) in self.git.first_parents(before, &push.after).await?.into_iter().rev().enumerate() {
+            if age >= LOOKUPS || self.pull_of(work, branch, &commit).await?.is_none() {
                 pushed.extend(paths);
             }
         }
@@ -91,8 +91,8 @@ impl Pass<'_> {
 
     async fn pull_of(&self, work: &mut Following, branch: &str, commit: &Oid) -> Result<Option<Merger>> {
         let (Mergers { of_commit, recent }, key) = (&mut work.mergers, (branch.to_owned(), commit.clone()));
-        if of_commit.contains_key(&key) || of_commit.len() >= LOOKUPS {
-            return Ok(of_commit.get(&key).copied().flatten());
+        if let Some(known) = of_commit.get(&key) {
+            return Ok(*known);
         }
         // Asked first, so that a merge which is tied in between is not missed by both questions.
         if !recent.contains_key(branch) {

@@ -12,6 +12,7 @@ mod intake;
 mod landings;
 mod pushers;
 mod questions;
+mod setback;
 mod survey;
 
 use std::collections::BTreeSet;
@@ -72,13 +73,12 @@ pub async fn run(server: &Server, claim: &Claim) -> Result<()> {
         false => Ok(BTreeSet::new()),
     };
     for change in &due {
-        // While GitHub is away, results of runs are still taken in, and what follows from them is planned.
-        let may_go_on = match &merged {
-            Ok(merged) => change.has_news || change.key.pull().is_none_or(|number| !merged.contains(&number)),
-            Err(_) => !change.has_news,
-        };
-        if may_go_on {
-            pass.decide_or_put_off(change).await?;
+        match &merged {
+            Err(error) if change.has_news => pass.put_off(change, error).await?,
+            // It has been given news by now, and is decided in the next pass.
+            Ok(merged) if !change.has_news && change.key.pull().is_some_and(|number| merged.contains(&number)) => {}
+            // While GitHub is away, results of runs are still taken in, and what follows from them is planned.
+            _ => pass.decide_or_put_off(change).await?,
         }
     }
     merged?;

@@ -21,8 +21,14 @@ impl Pass<'_> {
         if !pull.from_fork && !tips.contains_key(&pull.head_branch) && pull.state == PullState::Open {
             references.push(format!("refs/heads/{}", pull.head_branch));
         }
-        for push in store::pushes::to(&self.server.db, self.repo.id, &references).await? {
+        let pushes = store::pushes::to(&self.server.db, self.repo.id, &references).await?;
+        let creation = pushes.iter().rposition(|push| push.is_to_a_branch() && push.before.is_none()).unwrap_or(0);
+        for (place, push) in pushes.into_iter().enumerate() {
             if known.iter().any(|it| it.by == push.by.id && it.head == push.after) {
+                continue;
+            }
+            // The name may have been another branch's before. But its creation may also just have been heard of late.
+            if place < creation && push.is_to_a_branch() && !self.brings(pull, &push.after).await {
                 continue;
             }
             let paths = match tips.get(&pull.base) {
@@ -35,6 +41,13 @@ impl Pass<'_> {
             known.push(Push { by: push.by.id, head: push.after, paths });
         }
         Ok(known)
+    }
+
+    /// Whether the commit is one of the pull request's own. One that git lacks is not.
+    async fn brings(&self, pull: &Pull, commit: &Oid) -> bool {
+        let Some(base) = self.ledger.standing.tips.get(&pull.base) else { return false };
+        let is_in = async |tip| self.git.is_ancestor(commit, tip).await.unwrap_or(false);
+        is_in(&pull.head).await && !is_in(base).await
     }
 
     /// Leaves out what merely came along from the base, so that "Update branch" makes nobody an author.

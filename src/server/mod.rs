@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context as _;
 use sqlx::PgPool;
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +18,7 @@ pub use self::database::Database;
 use crate::{
     git, github,
     ids::{Repo, RepoId, RunId},
+    outage::Fetching,
     secrets::Keyring,
     settings::{Platform, Settings},
     store,
@@ -105,13 +107,14 @@ impl Server {
         let app = self.github().await;
         let remote = |token| git::Remote { url: app.urls().git(full_name), token };
         let token = app.git_token(reader).await?;
-        match cache.fetch(&remote(token.clone()), refspecs).await {
+        let fetched = match cache.fetch(&remote(token.clone()), refspecs).await {
             Err(git::Error::Refused(_)) => {
                 app.forget_git_token(reader, &token).await;
-                Ok(cache.fetch(&remote(app.git_token(reader).await?), refspecs).await?)
+                cache.fetch(&remote(app.git_token(reader).await?), refspecs).await
             }
-            fetched => Ok(fetched?),
-        }
+            fetched => fetched,
+        };
+        fetched.context(Fetching)
     }
 
     pub fn run_url(&self, id: RunId) -> String {

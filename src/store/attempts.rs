@@ -5,10 +5,9 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
 use sqlx::{PgConnection, PgExecutor, PgPool, Result, types::Json};
 
-use super::changes;
+use super::{changes, storable};
 use crate::{
     ids::{ChangeId, Repo, RunId, WorkerId},
     run::{Cause, Failure, Outcome, RunSpec},
@@ -88,8 +87,8 @@ pub async fn is_over(conn: impl PgExecutor<'_>, attempt: Attempt) -> Result<bool
 pub async fn end(tx: &mut PgConnection, attempt: Attempt, outcome: &Outcome, plan_text: Option<&str>) -> Result<bool> {
     let sql = "UPDATE runs SET state = 'ended', outcome = $3::jsonb, plan_text = $4, ended_at = now()
                WHERE id = $1 AND attempt = $2 AND (state = 'running' OR outcome = $5)";
-    let query = sqlx::query(sql).bind(attempt.run).bind(attempt.number).bind(storable_json(outcome)?);
-    let query = query.bind(plan_text.map(storable)).bind(Json(Outcome::Interrupted));
+    let query = sqlx::query(sql).bind(attempt.run).bind(attempt.number).bind(storable::json(outcome)?);
+    let query = query.bind(plan_text.map(storable::text)).bind(Json(Outcome::Interrupted));
     Ok(query.execute(tx).await?.rows_affected() > 0)
 }
 
@@ -134,15 +133,4 @@ pub async fn abandon(db: &PgPool, attempt: Attempt, why: Abandoned) -> Result<()
     }
     changes::mark_due(&mut tx, attempt.change).await?;
     tx.commit().await
-}
-
-/// PostgreSQL refuses text with a NUL in it, which a provisioner can print.
-pub(super) fn storable(text: &str) -> String {
-    text.replace('\0', "\u{fffd}")
-}
-
-fn storable_json(value: &impl Serialize) -> Result<String> {
-    let json = serde_json::to_string(value).map_err(|error| sqlx::Error::Encode(error.into()))?;
-    let between_backslashes = json.split(r"\\").map(|part| part.replace(r"\u0000", r"\ufffd"));
-    Ok(between_backslashes.collect::<Vec<_>>().join(r"\\"))
 }

@@ -6,7 +6,10 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::{PgConnection, PgExecutor, Result, types::Json};
 
-use super::tasks::{self, Task};
+use super::{
+    storable,
+    tasks::{self, Task},
+};
 use crate::{
     ids::{ChangeId, IssueNumber, Oid, RepoId, StateKey},
     policy::{Answers, Change, ChangeKey, Decision, Pull, Report, Sight},
@@ -112,10 +115,12 @@ pub async fn look_now(conn: impl PgExecutor<'_>, repo: RepoId, commit: &Oid) -> 
     sqlx::query(sql).bind(repo).bind(commit.as_str()).execute(conn).await.map(drop)
 }
 
-/// Makes these changes due, and creates those that are new.
+/// Makes these changes due, and creates those that are new. One with an apply in the queue is given news, which keeps
+/// that apply from starting before the decision that may withdraw it.
 pub async fn wake(conn: impl PgExecutor<'_>, repo: RepoId, keys: &[ChangeKey]) -> Result<()> {
     let sql = "INSERT INTO changes (repo_id, kind, key, number) SELECT $1, * FROM unnest($2::text[], $3::text[], $4::bigint[])
-               ON CONFLICT (repo_id, key) DO UPDATE SET wanted = changes.wanted + 1";
+               ON CONFLICT (repo_id, key) DO UPDATE SET wanted = changes.wanted + 1, heard = changes.heard + (
+                   EXISTS (SELECT FROM runs WHERE change_id = changes.id AND state = 'queued' AND kind = 'apply'))::integer";
     let kinds: Vec<_> = keys.iter().map(|key| key.kind()).collect();
     let numbers: Vec<_> = keys.iter().map(|key| key.pull().map(|number| number.0)).collect();
     let keys: Vec<_> = keys.iter().map(ChangeKey::to_string).collect();
@@ -166,20 +171,27 @@ pub async fn save(
     decision: &Decision,
     look_at: Option<DateTime<Utc>>,
 ) -> Result<()> {
-    let sql = "UPDATE changes SET decided = $2, fetched = $3, facts = $4, state = $5, active = $6, watching = $7,
+    let sql = "UPDATE changes SET decided = $2, fetched = $3, facts = $4, state = $5::jsonb, active = $6, watching = $7,
                    look_at = $8, failures = 0, updated_at = now(), wanted = wanted + left_over, heard = heard + left_over
                FROM (SELECT least(count(*), 1) AS left_over FROM commands WHERE change_id = $1 AND NOT handled) AS counted
                WHERE id = $1";
     let watching: Vec<_> = decision.watching.iter().map(|state| state.as_str()).collect();
     let query = sqlx::query(sql).bind(due.id).bind(due.wanted).bind(due.heard).bind(Json(read));
-    query.bind(Json(&decision.change)).bind(decision.active).bind(watching).bind(look_at).execute(conn).await.map(drop)
+    query
+        .bind(storable::json(&decision.change)?)
+        .bind(decision.active)
+        .bind(watching)
+        .bind(look_at)
+        .execute(conn)
+        .await
+        .map(drop)
 }
 
 /// The caller wants the change's `Publish` task.
 pub async fn save_report(conn: &mut PgConnection, change: ChangeId, report: &Report) -> Result<()> {
     let sql = "WITH gone AS (DELETE FROM change_layers WHERE change_id = $1)
-               UPDATE changes SET report = $2 WHERE id = $1";
-    sqlx::query(sql).bind(change).bind(Json(report)).execute(&mut *conn).await?;
+               UPDATE changes SET report = $2::jsonb WHERE id = $1";
+    sqlx::query(sql).bind(change).bind(storable::json(report)?).execute(&mut *conn).await?;
     let sql = "INSERT INTO change_layers (change_id, repo_id, name, state_key, status)
                SELECT id, repo_id, listed.* FROM changes, unnest($2::text[], $3::text[], $4::text[]) AS listed WHERE id = $1";
     let names: Vec<_> = report.rows.iter().map(|row| row.layer.as_str()).collect();

@@ -34,6 +34,11 @@ pub fn pool(options: PgConnectOptions, lease: Duration) -> PgPool {
         .before_acquire(|conn, about| {
             Box::pin(async move { Ok(about.idle_for < JUST_USED || conn.ping().await.is_ok()) })
         })
+        // Each would otherwise keep room for the largest saved plan that it has carried.
+        .after_release(|conn, _| {
+            conn.shrink_buffers();
+            Box::pin(async { Ok(true) })
+        })
         .after_connect(move |conn, _| {
             let limit = sqlx::query("SELECT set_config('idle_in_transaction_session_timeout', $1, false)");
             Box::pin(async move { limit.bind(lease.as_millis().to_string()).execute(conn).await.map(drop) })

@@ -4,7 +4,11 @@ use chrono::{DateTime, Utc};
 use sqlx::{PgExecutor, Result};
 use uuid::Uuid;
 
-use crate::ids::ChangeId;
+use super::storable;
+use crate::ids::{ChangeId, RepoId};
+
+/// What the subject of an issue starts with. The layer follows, for an approval issue.
+pub const ISSUE: &str = "issue/";
 
 #[derive(Clone, Debug, sqlx::FromRow)]
 pub struct Attempt {
@@ -20,6 +24,13 @@ pub async fn open(conn: impl PgExecutor<'_>, change: ChangeId) -> Result<Vec<Att
     let sql = "SELECT subject, mark, first_at, extract(epoch FROM now() - sent_at)::float8 AS unanswered
                FROM creations WHERE change_id = $1";
     sqlx::query_as(sql).bind(change).fetch_all(conn).await
+}
+
+/// The change and subject of the open attempt whose mark the text holds.
+pub async fn marked_in(conn: impl PgExecutor<'_>, repo: RepoId, text: &str) -> Result<Option<(ChangeId, String)>> {
+    let sql = "SELECT change_id, subject FROM creations JOIN changes ON id = change_id
+               WHERE repo_id = $1 AND strpos($2, replace(mark::text, '-', '')) > 0";
+    sqlx::query_as(sql).bind(repo).bind(storable::text(text)).fetch_optional(conn).await
 }
 
 /// Returns the mark, which stays the same until the attempt is ended.

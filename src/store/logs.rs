@@ -2,7 +2,7 @@
 
 use sqlx::{PgExecutor, Result};
 
-use super::attempts::{Attempt, storable};
+use super::{attempts::Attempt, storable};
 use crate::ids::RunId;
 
 #[derive(Clone, Debug, sqlx::FromRow)]
@@ -23,6 +23,6 @@ pub async fn append(conn: impl PgExecutor<'_>, attempt: Attempt, offset: u32, te
     let sql = "INSERT INTO logs (run_id, position, text) SELECT id, $3, $4 FROM runs WHERE id = $1 AND attempt = $2
                ON CONFLICT (run_id, position) DO NOTHING";
     let position = i64::from(attempt.number) << 32 | i64::from(offset);
-    let query = sqlx::query(sql).bind(attempt.run).bind(attempt.number).bind(position).bind(storable(text));
+    let query = sqlx::query(sql).bind(attempt.run).bind(attempt.number).bind(position).bind(storable::text(text));
     query.execute(conn).await.map(drop)
 }

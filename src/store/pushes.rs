@@ -14,6 +14,12 @@ pub struct Push {
     pub by: Person,
 }
 
+impl Push {
+    pub fn is_to_a_branch(&self) -> bool {
+        self.reference.starts_with("refs/heads/")
+    }
+}
+
 type Row = (i64, String, Option<String>, String, Json<Person>);
 
 fn from_rows(rows: Vec<Row>) -> Vec<Push> {
@@ -39,12 +45,9 @@ pub async fn insert(
     query.bind(Json(by)).execute(conn).await.map(drop)
 }
 
-/// Oldest first. A branch's name may have been used before, so only its pushes since it was last created count.
+/// Oldest first.
 pub async fn to(conn: impl PgExecutor<'_>, repo: RepoId, references: &[String]) -> Result<Vec<Push>> {
-    let sql = "SELECT id, ref, before, after, pusher FROM pushes WHERE repo_id = $1 AND ref = ANY($2)
-               AND (ref LIKE 'refs/pull/%' OR id >= (SELECT coalesce(max(id), 0) FROM pushes AS creation
-                    WHERE creation.repo_id = $1 AND creation.ref = pushes.ref AND creation.before IS NULL))
-               ORDER BY id";
+    let sql = "SELECT id, ref, before, after, pusher FROM pushes WHERE repo_id = $1 AND ref = ANY($2) ORDER BY id";
     sqlx::query_as(sql).bind(repo).bind(references).fetch_all(conn).await.map(from_rows)
 }
 

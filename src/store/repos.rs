@@ -1,9 +1,10 @@
 //! The repositories that the App is installed on.
 
-use sqlx::{PgExecutor, Result, types::Json};
+use sqlx::{PgExecutor, Result};
 
+use super::storable;
 use crate::{
-    ids::{Repo, RepoId},
+    ids::{InstallationId, Repo, RepoId},
     policy::Standing,
 };
 
@@ -34,8 +35,17 @@ pub async fn register(conn: impl PgExecutor<'_>, repo: &Repo) -> Result<bool> {
     sqlx::query_scalar(sql).bind(repo.id).bind(repo.installation_id).bind(&repo.full_name).fetch_one(conn).await
 }
 
-pub async fn installed(conn: impl PgExecutor<'_>) -> Result<Vec<RepoId>> {
-    sqlx::query_scalar("SELECT id FROM repos WHERE installed").fetch_all(conn).await
+/// Registers one that is new, and locks its row. Returns whether the row says otherwise, in which case it stays as it
+/// is: a delivery may be from before a renaming.
+pub async fn meet(conn: impl PgExecutor<'_>, repo: &Repo) -> Result<bool> {
+    let sql = "INSERT INTO repos (id, installation_id, full_name) VALUES ($1, $2, $3)
+               ON CONFLICT (id) DO UPDATE SET heard = repos.heard
+               RETURNING (installation_id, full_name, installed) <> ($2, $3, true)";
+    sqlx::query_scalar(sql).bind(repo.id).bind(repo.installation_id).bind(&repo.full_name).fetch_one(conn).await
+}
+
+pub async fn installed(conn: impl PgExecutor<'_>) -> Result<Vec<(RepoId, InstallationId)>> {
+    sqlx::query_as("SELECT id, installation_id FROM repos WHERE installed").fetch_all(conn).await
 }
 
 pub async fn uninstall(conn: impl PgExecutor<'_>, ids: &[RepoId]) -> Result<()> {
@@ -62,6 +72,7 @@ pub async fn mark_fetched(conn: impl PgExecutor<'_>, id: RepoId, heard: i64) -> 
 /// Returns the new version, or None if the ledger is no longer at `version`. Locks the row, which everything that
 /// writes several changes does first.
 pub async fn advance(conn: impl PgExecutor<'_>, id: RepoId, version: i64, standing: &Standing) -> Result<Option<i64>> {
-    let sql = "UPDATE repos SET standing = $3, version = version + 1 WHERE id = $1 AND version = $2 RETURNING version";
-    sqlx::query_scalar(sql).bind(id).bind(version).bind(Json(standing)).fetch_optional(conn).await
+    let sql =
+        "UPDATE repos SET standing = $3::jsonb, version = version + 1 WHERE id = $1 AND version = $2 RETURNING version";
+    sqlx::query_scalar(sql).bind(id).bind(version).bind(storable::json(standing)?).fetch_optional(conn).await
 }

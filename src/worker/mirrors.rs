@@ -6,11 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::{
-    code::{self, Fetching},
-    git, github,
+    code, git, github,
     ids::{Digest, Oid, Repo},
     server::Server,
     slots::Slots,
@@ -106,7 +105,7 @@ impl Mirrors {
     }
 
     async fn fetch(&self, Origin { full_name, reader, git }: &Origin, refspecs: &[&str]) -> Result<()> {
-        self.server.fetch_into(git, full_name, reader, refspecs).await.context(Fetching)
+        self.server.fetch_into(git, full_name, reader, refspecs).await
     }
 }
 

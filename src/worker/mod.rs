@@ -3,11 +3,11 @@
 
 mod checkout;
 mod credentials;
+mod crew;
 mod execute;
 mod lease;
 mod log;
 mod mirrors;
-mod outage;
 mod record;
 mod recover;
 mod rekey;
@@ -16,7 +16,7 @@ mod tasks;
 mod tidy;
 mod wakeups;
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{io, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
@@ -33,6 +33,7 @@ use self::{
 };
 use crate::{
     ids::WorkerId,
+    outage::backoff,
     reconcile,
     runner::{self, Confinement, Runner, sandbox::Grant},
     server::Server,
@@ -41,6 +42,8 @@ use crate::{
 
 /// How long a worker that is leaving goes on to report its last applies, which another would otherwise do.
 const LAST_REPORTS: Duration = Duration::from_secs(10);
+/// Long enough to store the largest saved plan.
+const SILENT_DATABASE: Duration = Duration::from_secs(5 * 60);
 const FAREWELL: Duration = Duration::from_secs(5);
 
 struct Worker {
@@ -117,7 +120,7 @@ async fn intake(worker: Arc<Worker>) {
     let work = async {
         let mut failures = 0;
         loop {
-            match contained(reconcile::intake(server)).await {
+            match contained(in_time(reconcile::intake(server))).await {
                 Ok(0) => {
                     failures = 0;
                     let _ = timeout(POLL, worker.wakeups.deliveries.notified()).await;
@@ -134,21 +137,21 @@ async fn intake(worker: Arc<Worker>) {
     server.shutdown.run_until_cancelled(work).await;
 }
 
-/// From one second, doubling up to thirty.
-fn backoff(failures: u32) -> Duration {
-    Duration::from_secs(2u64.saturating_pow(failures).min(30))
-}
-
 /// Turns a panic into an error, so that a fault in one piece of work costs only that.
 async fn contained<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(anyhow!("Terrace panicked; its log says where")))
+}
+
+/// A query whose connection falls silent, as in a failover, would otherwise wait for ever.
+async fn in_time<T, E: From<io::Error>>(queries: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+    timeout(SILENT_DATABASE, queries).await.map_err(io::Error::from)?
 }
 
 /// Tries for as long as the database is away.
 async fn until_stored<T, F: Future<Output = sqlx::Result<T>>>(purpose: &str, step: impl Fn() -> F) -> T {
     let mut failures = 0u32;
     loop {
-        match step().await {
+        match in_time(step()).await {
             Ok(done) => return done,
             Err(error) => {
                 if failures.is_multiple_of(60) {

@@ -14,7 +14,7 @@ use crate::{
     store::{
         attempts::{self, Claimed},
         backups::NewBackup,
-        changes,
+        changes, is_refusal,
         plans::{self, Binding},
     },
 };
@@ -33,8 +33,7 @@ pub fn binding(run: &Claimed, plan: RunId) -> Binding {
 pub async fn outcome(server: &Server, run: &Claimed, outcome: Outcome, with: Yield) {
     let store = || async {
         match write(server, run, &outcome, &with).await {
-            // Classes 22 and 54: the data is at fault, and will be the next time too.
-            Err(sqlx::Error::Database(error)) if error.code().is_some_and(|code| matches!(&code[..2], "22" | "54")) => {
+            Err(error) if is_refusal(&error) => {
                 error!(%error, "the database refuses the result of a run");
                 let failure = Failure::new(Cause::Setup, format!("The run's result could not be stored: {error}"));
                 write(server, run, &Outcome::Failed(failure), &Yield::Nothing).await

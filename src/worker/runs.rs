@@ -2,16 +2,15 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use tokio::{
-    task::{self, JoinSet},
-    time::{sleep, timeout},
-};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span, warn};
 
 use super::{
     Worker,
+    crew::Crew,
     execute::Execution,
+    in_time,
     wakeups::{POLL, RETRY},
 };
 use crate::{
@@ -33,8 +32,7 @@ struct Active {
 
 pub struct Runs {
     worker: Arc<Worker>,
-    running: JoinSet<()>,
-    active: HashMap<task::Id, Active>,
+    active: Crew<Active>,
     /// After an error, the database may have granted runs that this worker never heard of.
     unsure: bool,
     shortage: Option<Shortage>,
@@ -42,7 +40,7 @@ pub struct Runs {
 
 impl Runs {
     pub fn new(worker: Arc<Worker>) -> Self {
-        Self { worker, running: JoinSet::new(), active: HashMap::new(), unsure: false, shortage: None }
+        Self { worker, active: Crew::new(), unsure: false, shortage: None }
     }
 
     /// Returns once the server is shutting down and the last run has ended, with whether any outcome is left to report.
@@ -51,20 +49,20 @@ impl Runs {
         let mut wait = RETRY;
         while !shutdown.is_cancelled() {
             // Dropping a claim half-way could strand an apply, so a shutdown waits for this step.
-            let result = async {
+            let step = async {
                 self.supervise().await?;
                 self.fill().await
-            }
-            .await;
+            };
+            let result = in_time(step).await;
             wait = self.note(result);
             shutdown.run_until_cancelled(self.pause(wait)).await;
         }
-        let finishing = self.active.values().any(|active| !active.is_plan);
+        let finishing = self.active.iter().any(|active| !active.is_plan);
         self.hand_plans_back().await;
         while !self.active.is_empty() {
             self.pause(wait).await;
             if !self.active.is_empty() {
-                let result = self.supervise().await.map(|()| POLL);
+                let result = in_time(self.supervise()).await.map(|()| POLL);
                 wait = self.note(result);
             }
         }
@@ -82,21 +80,14 @@ impl Runs {
     }
 
     async fn pause(&mut self, longest: Duration) {
-        let mut ended = tokio::select! {
-            Some(ended) = self.running.join_next_with_id() => Some(ended),
-            () = self.worker.wakeups.runs.notified() => None,
-            () = sleep(longest) => None,
-        };
-        while let Some(result) = ended.take().or_else(|| self.running.try_join_next_with_id()) {
-            self.active.remove(&result.map_or_else(|error| error.id(), |(id, ())| id));
-        }
+        self.active.pause(&self.worker.wakeups.runs, longest).await;
     }
 
     /// An apply that is only taking its backup holds up no run that people wait for, up to a point.
     fn has_slot(&self) -> bool {
         let slots = self.worker.server.settings.runs.concurrency.slots.get();
-        let busy = self.active.values().filter(|active| !active.recorded.is_cancelled()).count();
-        busy < slots && self.active.len() < slots * RUNS_PER_SLOT
+        let busy = self.active.iter().filter(|active| !active.recorded.is_cancelled()).count();
+        busy < slots && self.active.iter().len() < slots * RUNS_PER_SLOT
     }
 
     /// Starts runs while there is room, and returns how long it may be until the next look.
@@ -127,7 +118,7 @@ impl Runs {
         let (is_plan, recorded) = (matches!(spec.job, Job::Plan { .. }), CancellationToken::new());
         let active = Active { attempt: *attempt, is_plan, stop: stop.clone(), recorded: recorded.clone() };
         let run = Execution { worker: self.worker.clone(), claimed, stop, recorded }.run(housed.clone().drop_guard());
-        self.active.insert(self.running.spawn(run.instrument(span)).id(), active);
+        self.active.spawn(active, run.instrument(span));
         let _ = timeout(RETRY, housed.cancelled()).await;
     }
 
@@ -139,7 +130,7 @@ impl Runs {
         let db = &self.worker.server.db;
         let mut held: HashMap<_, _> =
             attempts::held_by(db, self.worker.id).await?.into_iter().map(|it| (it.attempt, it.stop_wanted)).collect();
-        for active in self.active.values() {
+        for active in self.active.iter() {
             // An apply that was given up for dead goes on: its true outcome is worth more than a quick end.
             if held.remove(&active.attempt).unwrap_or(active.is_plan) {
                 active.stop.cancel();
@@ -152,7 +143,7 @@ impl Runs {
     }
 
     async fn hand_plans_back(&self) {
-        let plans = || self.active.values().filter(|active| active.is_plan);
+        let plans = || self.active.iter().filter(|active| active.is_plan);
         plans().for_each(|plan| plan.stop.cancel());
         for plan in plans() {
             if let Err(error) = attempts::abandon(&self.worker.server.db, plan.attempt, Abandoned::HandedBack).await {

@@ -1,22 +1,21 @@
 //! Claims tasks as they fall due, and hands each to its handler.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::Result;
-use tokio::{
-    task::{self, JoinSet},
-    time::{sleep, timeout},
-};
+use anyhow::{Context as _, Result};
+use tokio::time::timeout;
 use tracing::{Instrument, info_span, warn};
 
 use super::{
-    Worker, backoff, contained,
-    outage::told_to_wait,
-    recover, rekey, tidy, until_stored,
+    Worker, contained,
+    crew::Crew,
+    in_time, recover, rekey, tidy, until_stored,
     wakeups::{POLL, RETRY},
 };
 use crate::{
-    backups, reconcile, report,
+    backups,
+    outage::{backoff, told_to_wait},
+    reconcile, report,
     server::Server,
     store::{
         attempts,
@@ -41,19 +40,20 @@ const REPORTING: [Kind; 3] = [Kind::Reconcile, Kind::Publish, Kind::Notify];
 const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 /// Lets a request that is on its way to GitHub get its answer, so that the next worker need not guess at it.
 const GRACE: Duration = Duration::from_secs(2);
+/// Past this a task is taken to hang, as on a connection that fell silent. It carries on from what it has committed.
+const LONGEST_TASK: Duration = Duration::from_secs(30 * 60);
 const SURVEY_EVERY: Duration = Duration::from_secs(15 * 60);
 
 pub struct Tasks {
     worker: Arc<Worker>,
-    running: JoinSet<()>,
-    claims: HashMap<task::Id, Claim>,
+    claims: Crew<Claim>,
     /// After an error, the database may have granted claims that this worker never heard of.
     unsure: bool,
 }
 
 impl Tasks {
     pub fn new(worker: Arc<Worker>) -> Self {
-        Self { worker, running: JoinSet::new(), claims: HashMap::new(), unsure: false }
+        Self { worker, claims: Crew::new(), unsure: false }
     }
 
     /// Never returns, and can be dropped at any point.
@@ -68,7 +68,7 @@ impl Tasks {
     pub async fn report(&mut self) {
         loop {
             let wait = self.start_due(&REPORTING).await;
-            if self.running.is_empty() && wait.is_none_or(|wait| wait > GRACE) {
+            if self.claims.is_empty() && wait.is_none_or(|wait| wait > GRACE) {
                 return;
             }
             self.pause(wait.unwrap_or(POLL)).await;
@@ -76,27 +76,18 @@ impl Tasks {
     }
 
     pub async fn hand_back(&mut self) {
-        let _ = timeout(GRACE, async { while self.running.join_next().await.is_some() {} }).await;
-        self.running.shutdown().await;
-        self.claims.clear();
+        self.claims.dismiss(GRACE).await;
         let released = timeout(GRACE, tasks::release(&self.worker.server.db, self.worker.id, &[])).await;
         self.unsure = !matches!(released, Ok(Ok(())));
     }
 
     async fn pause(&mut self, longest: Duration) {
-        let mut ended = tokio::select! {
-            Some(ended) = self.running.join_next_with_id() => Some(ended),
-            () = self.worker.wakeups.tasks.notified() => None,
-            () = sleep(longest.clamp(SHORTEST_WAIT, POLL)) => None,
-        };
-        while let Some(result) = ended.take().or_else(|| self.running.try_join_next_with_id()) {
-            self.claims.remove(&result.map_or_else(|error| error.id(), |(id, ())| id));
-        }
+        self.claims.pause(&self.worker.wakeups.tasks, longest.clamp(SHORTEST_WAIT, POLL)).await;
     }
 
     /// Returns how long it is until the next task of these kinds, if there is one.
     async fn start_due(&mut self, kinds: &[Kind]) -> Option<Duration> {
-        self.try_start_due(kinds).await.unwrap_or_else(|error| {
+        in_time(self.try_start_due(kinds)).await.unwrap_or_else(|error| {
             if !std::mem::replace(&mut self.unsure, true) {
                 warn!(%error, "cannot claim tasks; trying on");
             }
@@ -108,20 +99,19 @@ impl Tasks {
         let worker = self.worker.clone();
         let db = &worker.server.db;
         if self.unsure {
-            tasks::release(db, worker.id, &self.claims.values().collect::<Vec<_>>()).await?;
+            tasks::release(db, worker.id, &self.claims.iter().collect::<Vec<_>>()).await?;
             self.unsure = false;
         }
         // A task that was taken from this worker and has come back to it is still fenced by its claim's number.
         for claim in tasks::claim(db, worker.id, &self.room(kinds)).await? {
             let span = info_span!("task", task.name = ?claim.task);
-            let handle = self.running.spawn(perform(worker.server.clone(), claim.clone()).instrument(span));
-            self.claims.insert(handle.id(), claim);
+            self.claims.spawn(claim.clone(), perform(worker.server.clone(), claim).instrument(span));
         }
         tasks::next_due(db, &self.room(kinds).into_iter().map(|(kind, _)| kind).collect::<Vec<_>>()).await
     }
 
     fn room(&self, kinds: &[Kind]) -> Vec<(Kind, i64)> {
-        let taken = |kind| self.claims.values().filter(|claim| claim.task.kind() == kind).count();
+        let taken = |kind| self.claims.iter().filter(|claim| claim.task.kind() == kind).count();
         let free = ROOM.into_iter().map(|(kind, room)| (kind, room.saturating_sub(taken(kind)) as i64));
         free.filter(|(kind, free)| *free > 0 && kinds.contains(kind)).collect()
     }
@@ -129,7 +119,7 @@ impl Tasks {
 
 async fn perform(server: Arc<Server>, claim: Claim) {
     let result = tokio::select! {
-        result = contained(handle(&server, &claim)) => result,
+        result = timeout(LONGEST_TASK, contained(handle(&server, &claim))) => result.context("it did not end").flatten(),
         () = server.shutdown.cancelled(), if !REPORTING.contains(&claim.task.kind()) => return,
     };
     let ending = match result {

@@ -96,6 +96,23 @@ fn an_issue_is_opened_once_stays_open_while_needed_and_closes_after_its_last_com
 }
 
 #[test]
+fn a_command_on_an_issue_whose_number_terrace_has_yet_to_hear_is_answered() {
+    let world = World::create();
+    let repo = world.repo(layer("app", "v1"));
+    world.github.fail("POST .*/issues$", 1, Fault::Misreport(502));
+    let search = world.github.pause("GET .*/issues$");
+    ALICE.pushes_to(&repo, "main", layer("app", "v2"));
+    search.wait_arrivals(1);
+
+    let asked = BOB.says(&repo.wait_issue("app"), "terrace help");
+    let waiting = "SELECT count(*) FROM deliveries WHERE payload IS NOT NULL";
+    wait_until("the comment to be taken in", || world.database.count(waiting) == 0);
+    search.open();
+
+    assert!(asked.reply().contains("terrace plan"));
+}
+
+#[test]
 fn an_approval_issue_closes_when_its_layer_leaves_the_pull_request() {
     let world = World::create();
     let repo = world.repo(layer("app", "v1") + layer("dns", "v1") + rules(["{match: '**', approval_issue: true}"]));

@@ -74,6 +74,11 @@ impl Reply {
         Self { status, headers: HeaderMap::new(), body: body.into() }
     }
 
+    /// The connection breaks instead.
+    pub fn none() -> Self {
+        Self::new(0, "")
+    }
+
     pub fn of_json(status: u16, body: &Value) -> Self {
         Self::new(status, body.to_string()).with_header("content-type", "application/json; charset=utf-8")
     }
@@ -120,6 +125,10 @@ async fn listen(listener: TcpListener, answer: Arc<dyn Fn(Request) -> Reply + Se
         let (path, query) = (uri.path().to_owned(), uri.query().unwrap_or_default().to_owned());
         let request = Request { method: method.to_string(), path, query, headers, body, at: Instant::now() };
         let reply = spawn_blocking(move || answer(request)).await.unwrap();
+        if reply.status == Reply::none().status {
+            // Ends the connection's task, as a panic would, without the noise.
+            std::panic::resume_unwind(Box::new(()));
+        }
         let mut response = Response::builder().status(reply.status).body(Body::from(reply.body)).unwrap();
         *response.headers_mut() = reply.headers;
         response

@@ -16,6 +16,7 @@ use crate::{
     },
     store::{
         changes,
+        creations::ISSUE,
         notifications::{self, Message},
         publishing::{self, Posted},
     },
@@ -24,7 +25,6 @@ use crate::{
 /// The key of the change's own summary. Approval issues have their layer's name.
 pub const OWN: &str = "";
 const COMMENT: &str = "summary";
-const ISSUE: &str = "issue/";
 
 pub type Summaries = BTreeMap<String, Posted>;
 

@@ -8,10 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::fs;
 use tracing::info;
 
-use super::{Worker, mirrors::Origin, outage::is_outage};
+use super::{Worker, mirrors::Origin};
 use crate::{
     github::LfsPointer,
     ids::{Oid, Repo},
+    outage::is_outage,
 };
 
 const MOST_SUBMODULES: usize = 100;

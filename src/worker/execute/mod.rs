@@ -13,11 +13,11 @@ use tracing::{info, warn};
 use self::plan::OnCode;
 use super::{
     Worker, contained,
-    outage::{is_outage, told_to_wait},
     record::{self, Yield},
     until_stored,
 };
 use crate::{
+    outage::{is_outage, told_to_wait},
     run::{Cause, Failure, Job, Outcome},
     store::attempts::{self, Abandoned, Claimed},
 };
@@ -66,8 +66,7 @@ impl Execution {
     /// What becomes of a run that never reached its engine.
     fn unprepared(&self, error: &anyhow::Error) -> Ending {
         let age = Utc::now() - self.claimed.queued_at;
-        let passing = is_outage(error) || error.is::<sqlx::Error>();
-        if passing && age < PATIENCE && !matches!(self.claimed.spec.job, Job::Apply { .. }) {
+        if is_outage(error) && age < PATIENCE && !matches!(self.claimed.spec.job, Job::Apply { .. }) {
             warn!("a run is put off: {error:#}");
             let wait = (age / 10).to_std().unwrap_or_default().clamp(POSTPONEMENT.0, POSTPONEMENT.1);
             return Ending::Left(Abandoned::Postponed(told_to_wait(error).unwrap_or(wait)));

@@ -14,6 +14,7 @@ use super::{Ending, Execution};
 use crate::{
     code::{self, CodeError},
     layers::Layer,
+    outage::is_outage,
     run::{Outcome, PlanOptions},
     runner::{self, PlanRequest, Planned, Setup, Workspace, checks, modules},
     settings::Phase,
@@ -23,7 +24,6 @@ use crate::{
         checkout::Checkout,
         credentials,
         log::Log,
-        outage::is_outage,
         record::{self, Yield},
     },
 };

@@ -82,6 +82,24 @@ fn whoever_pushed_to_the_branch_before_it_was_proposed_cannot_approve() {
 }
 
 #[test]
+fn pushes_to_an_earlier_branch_of_that_name_do_not_count_but_those_heard_before_its_creation_do() {
+    let world = World::create();
+    let repo = live(&world, &[APP], []);
+    ERIN.pushes_to(&repo, "work", layer(APP, "abandoned"));
+    ERIN.deletes_branch(&repo, "work");
+    let creation = world.github.holding(|| ALICE.resets(&repo, "work", &repo.tip("main")));
+    BOB.pushes_to(&repo, "work", layer(APP, "v2"));
+    world.github.deliver(creation);
+    let pull = planned(&world, ALICE.proposes(&repo, [], Proposal { branch: Some("work"), ..Proposal::default() }));
+
+    BOB.says(&pull, "approve").reply();
+    assert_live(&world, APP, "v1", 0);
+    ERIN.approves(&pull);
+
+    assert_live(&world, APP, "v2", 1);
+}
+
+#[test]
 fn updating_the_branch_costs_no_approval_and_makes_nobody_a_pusher() {
     let world = World::create();
     let pull = proposed(&world, &[APP], rules(["{match: prod, approvals: 2}"]));

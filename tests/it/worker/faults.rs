@@ -1,5 +1,4 @@
 use super::{APP, apply, logs, planned, runs};
-use crate::kit::http::Reply;
 use crate::kit::{github::Delivery, prelude::*, server::Launch};
 
 /// A server that is soon taken for dead. The price is that a very slow machine may take a live one for dead too.
@@ -148,6 +147,22 @@ fn a_lost_delivery_is_found_behind_a_full_page_of_others_and_handled_once() {
 }
 
 #[test]
+fn a_delivery_from_before_a_renaming_does_not_bring_the_old_name_back() {
+    let world = World::create();
+    let repo = world.deployed(layer(APP, "v1"));
+    let late = world.github.holding(|| drop(ALICE.pushes_to(&repo, "idea", layer(APP, "v2"))));
+    let named = |name| world.database.count(&format!("SELECT count(*) FROM repos WHERE full_name = '{name}'")) == 1;
+    repo.look(|repository| repository.full_name = "acme/platform".into());
+    ALICE.pushes_to(&repo, "another", layer(APP, "v3"));
+    wait_until("the new name", || named("acme/platform"));
+
+    world.github.deliver(late);
+    world.settle();
+
+    assert!(named("acme/platform"));
+}
+
+#[test]
 fn a_saved_plan_that_is_gone_or_belongs_to_another_run_is_made_again() {
     let world = World::create();
     let repo = world.deployed(layer(APP, "v1") + layer("net", "v1"));
@@ -179,20 +194,4 @@ fn a_log_is_stored_while_its_run_goes_on_whatever_bytes_it_holds() {
 
     pull.wait_status(APP, "apply failed");
     assert_eq!(logs(&world).matches("way 42").count(), 2, "once as it was printed, and once in the error");
-}
-
-#[test]
-fn a_pull_request_that_github_describes_in_an_unknown_way_gets_failing_checks() {
-    let world = World::create();
-    let repo = world.deployed(layer(APP, "v1"));
-    world.github.fail(r"GET .*/pulls/\d+$", usize::MAX, Fault::Answer(Reply::new(200, "{}")));
-    let pull = ALICE.opens(&repo, layer(APP, "v2"));
-    wait_until("a first failure", || world.database.count("SELECT count(*) FROM changes WHERE failures > 0") == 1);
-    world.database.execute("UPDATE changes SET failures = 6").unwrap();
-
-    pull.wait_check("terrace/plan", "failure");
-    world.github.recover();
-    ALICE.says(&pull, "terrace help");
-
-    pull.wait_check("terrace/plan", "success");
 }

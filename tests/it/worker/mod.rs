@@ -7,6 +7,7 @@ mod fetching;
 mod queue;
 mod retention;
 mod s3;
+mod setbacks;
 
 use crate::kit::prelude::*;
 

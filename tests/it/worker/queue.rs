@@ -9,6 +9,7 @@ use terrace::{
     run::{Cause, Failure, Job, Outcome, PlanOptions, Priority, RunSpec, Source},
     store::{
         attempts::{self, Abandoned, Attempt},
+        changes,
         runs::{self, NewRun},
         tasks::{self, Claim, Ending, Kind, Task},
         workers,
@@ -122,6 +123,22 @@ fn runs_go_by_priority_to_live_workers_and_an_apply_waits_for_news_to_be_read() 
         sqlx::query("UPDATE changes SET fetched = heard").execute(db).await.unwrap();
         assert_eq!(claim_run(db, worker).await.unwrap().run, apply);
         assert_eq!(claim_run(db, worker).await.unwrap().run, background);
+    });
+}
+
+#[test]
+fn a_queued_apply_waits_for_the_decision_that_a_freeze_elsewhere_calls_for() {
+    with_queue(async |db, worker| {
+        let wake = async || changes::wake(db, RepoId(1), &["pull/1".parse().unwrap()]).await.unwrap();
+        let planned = enqueue(db, plan(), Priority::Wanted).await;
+        wake().await;
+        assert!(!changes::due(db, RepoId(1), 1).await.unwrap()[0].has_news, "a plan needs no call to GitHub");
+        assert_eq!(claim_run(db, worker).await.unwrap().run, planned);
+
+        enqueue(db, Job::Apply { plan: planned }, Priority::Apply).await;
+        wake().await;
+
+        assert_eq!(claim_run(db, worker).await, None);
     });
 }
 

@@ -1,8 +1,18 @@
-//! Tells trouble at GitHub, which passes, from what is wrong for good.
+//! Tells trouble at GitHub or the database, which passes, from what is wrong for good.
 
 use std::time::Duration;
 
-use crate::{code::Fetching, git, github};
+use crate::{git, github, store};
+
+/// The context of an error that came from fetching, and not from this machine's git.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("cannot fetch from GitHub")]
+pub struct Fetching;
+
+/// From one second, doubling up to thirty.
+pub fn backoff(failures: u32) -> Duration {
+    Duration::from_secs(2u64.saturating_pow(failures).min(30))
+}
 
 /// How long GitHub asked to be left alone.
 pub fn told_to_wait(error: &anyhow::Error) -> Option<Duration> {
@@ -12,6 +22,9 @@ pub fn told_to_wait(error: &anyhow::Error) -> Option<Duration> {
 pub fn is_outage(error: &anyhow::Error) -> bool {
     if let Some(error) = error.downcast_ref::<github::Error>() {
         return matches!(error, github::Error::Unavailable { .. });
+    }
+    if let Some(error) = error.downcast_ref() {
+        return !store::is_refusal(error);
     }
     error.is::<Fetching>()
         && match error.downcast_ref() {
