@@ -79,12 +79,7 @@ async fn affected(checkout: &WorkingTree, catalog: &Catalog, args: &Args) -> any
     let Some(reference) = &args.since else { return Ok(found) };
 
     let (changed, removed) = checkout.affected_since(reference).await?;
-    for layer in removed {
-        eprintln!(
-            "warning: `{}` was removed, but its resources remain until someone destroys them",
-            plain(&layer.name)
-        );
-    }
+    warn_of_removed(&removed);
     for more in changed {
         match found.iter_mut().find(|known| known.layer.name == more.layer.name) {
             Some(known) => known.reasons.extend(more.reasons),
@@ -154,4 +149,13 @@ pub(super) fn warn<'a>(catalog: &Catalog, layers: impl Iterator<Item = &'a Arc<L
     let faults = faults.iter().map(|(fault, layers)| format!("warning: {} would be blocked: {fault}", some_of(layers)));
     let text: String = general.chain(notes).chain(faults).map(|line| plain(&line) + "\n").collect();
     let _ = io::stderr().write_all(text.as_bytes());
+}
+
+pub(super) fn warn_of_removed(layers: &[Arc<Layer>]) {
+    for layer in layers {
+        eprintln!(
+            "warning: `{}` was removed, but its resources remain until someone destroys them",
+            plain(&layer.name)
+        );
+    }
 }

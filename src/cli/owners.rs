@@ -34,7 +34,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let width = args.paths.iter().map(|typed| typed.to_string_lossy().chars().count()).max().unwrap_or(0).min(100);
     for typed in &args.paths {
         let found = checkout.locate(typed)?;
-        let is_folder = checkout.root().join(&found).symlink_metadata().is_ok_and(|entry| entry.is_dir());
+        let is_folder = typed.to_string_lossy().ends_with('/')
+            || checkout.root().join(&found).symlink_metadata().is_ok_and(|entry| entry.is_dir());
         let line = code_owners.line_for(&if is_folder { path::child(&found, "main.tf") } else { found });
         let owners: Vec<_> = line.iter().flat_map(|line| &line.owners).map(Owner::to_string).collect();
         let named = if owners.is_empty() { "no owner".to_owned() } else { owners.join(" ") };

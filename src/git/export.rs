@@ -14,7 +14,7 @@ use crate::{
     layers::{Entry, Kind, Tree, path},
 };
 
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+pub const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 const MAX_POINTER_BYTES: u64 = 1024;
 
 /// What a link is given for a target if its own is out of bounds, so that reading it fails.

@@ -15,7 +15,7 @@ use std::{
 
 use blobs::Blobs;
 use command::Git;
-pub use export::Exported;
+pub use export::{Exported, LFS_POINTER};
 pub use fetch::Remote;
 pub use history::Merged;
 pub use working_tree::{Affected, WorkingTree};

@@ -59,6 +59,8 @@ pub fn discover(
     let folders: BTreeSet<_> = roots.into_keys().chain(layers.iter().map(|layer| layer.dir.clone())).collect();
     let rules: Vec<_> = config.rules.iter().map(|rule| &rule.value).chain(platform_rules).collect();
     let shared_var_files = SharedVarFiles::new(tree);
+    let declared = BTreeSet::from_iter(config.layers.iter().map(|entry| entry.value.dir.0.0.as_str()));
+    let found_in: HashMap<_, _> = declared.into_iter().map(|dir| (dir, environments::find(tree, dir))).collect();
     let mut layers_in = HashMap::<_, usize>::new();
     layers.iter().for_each(|layer| *layers_in.entry(layer.dir.clone()).or_default() += 1);
 
@@ -80,6 +82,9 @@ pub fn discover(
         }
         record(layer, &mut found);
         if layer.settings.var_files.is_empty() {
+            if let Some(found) = found_in.get(layer.dir.as_str()) {
+                layer.notes.extend(pitfalls::unread_var_file(layer, found));
+            }
             layer.notes.extend(
                 shared_var_files
                     .suggestion(tree, &layer.dir)

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Tree, module, path};
+use super::{Tree, eval::UNIT_FILES, module, path};
 
 /// The var file that goes before those of all environments.
 pub const COMMON: &str = "common";
 const VAR_FOLDERS: [&str; 6] = ["env", "envs", "environments", "config", "configurations", "vars"];
-const BACKEND_FOLDERS: [&str; 4] = [".", "backend", "backends", "backend-config"];
+const JOINTS: [char; 3] = ['-', '.', '_'];
+const BACKEND_FOLDERS: [&str; 3] = ["backend", "backends", "backend-config"];
 const BACKENDS: [&str; 12] =
     ["s3", "gcs", "azurerm", "http", "pg", "consul", "kubernetes", "local", "remote", "oss", "cos", "oci"];
 const USUAL_NAMES: [&str; 13] = [
@@ -29,7 +30,7 @@ const USUAL_NAMES: [&str; 13] = [
 /// The environments of a root, each with its var files from the root's folder. Its own is the last.
 pub fn find(tree: &Tree, root: &str) -> BTreeMap<String, Vec<String>> {
     let mut found: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for folder in VAR_FOLDERS {
+    for folder in folders_of(tree, root, &VAR_FOLDERS) {
         for name in names_in(tree, root, folder) {
             let entry = format!("{folder}/{name}");
             if let Some(environment) = environment_of(name) {
@@ -38,7 +39,7 @@ pub fn find(tree: &Tree, root: &str) -> BTreeMap<String, Vec<String>> {
             }
             let inside = names_in(tree, root, &entry);
             // A folder with code of its own reads its `terraform.tfvars` itself.
-            if !inside.iter().any(|name| module::code_file(name).is_some() || *name == "terragrunt.hcl")
+            if !inside.iter().any(|name| module::code_file(name).is_some() || UNIT_FILES.contains(name))
                 && !is_example(name)
             {
                 for file in inside.into_iter().filter(|file| var_file_stem(file) == Some("terraform")) {
@@ -46,6 +47,14 @@ pub fn find(tree: &Tree, root: &str) -> BTreeMap<String, Vec<String>> {
                 }
             }
         }
+    }
+    let is_own_file =
+        |name: &str, files: &[String]| files.iter().all(|file| environment_of(path::name(file)) == Some(name));
+    let backends = found
+        .iter()
+        .filter(|(name, files)| is_own_file(name, files) && is_backend(name, |rest| found.contains_key(rest)));
+    for name in Vec::from_iter(backends.map(|(name, _)| name.clone())) {
+        found.remove(&name);
     }
     if found.len() > 1 && found.contains_key(COMMON) && backend_config(tree, root, COMMON).is_none() {
         let common = found.remove(COMMON).unwrap_or_default();
@@ -56,19 +65,30 @@ pub fn find(tree: &Tree, root: &str) -> BTreeMap<String, Vec<String>> {
 
 /// The backend config that is named after an environment, from the root's folder.
 pub fn backend_config(tree: &Tree, root: &str, environment: &str) -> Option<String> {
-    let endings = [".tfbackend", "-backend.tfvars", ".backend.tfvars"].map(String::from);
-    let endings: Vec<_> = endings.into_iter().chain(BACKENDS.map(|kind| format!(".{kind}.tfbackend"))).collect();
-    VAR_FOLDERS.into_iter().chain(BACKEND_FOLDERS).find_map(|folder| {
+    let names = [format!("{environment}.tfbackend")].into_iter();
+    let names = names.chain(JOINTS.map(|joint| format!("{environment}{joint}backend.tfvars")));
+    let names: Vec<_> = names.chain(BACKENDS.map(|kind| format!("{environment}.{kind}.tfbackend"))).collect();
+    let folders = [folders_of(tree, root, &VAR_FOLDERS), vec!["."], folders_of(tree, root, &BACKEND_FOLDERS)];
+    folders.concat().into_iter().find_map(|folder| {
         let real = tree.resolve(&path::child(root, folder)).target.filter(|real| tree.is_folder(real))?;
-        let (stem, own) = (path::child(&real, environment), path::child(folder, environment));
-        if let Some(ending) = endings.iter().find(|ending| tree.get(&format!("{stem}{ending}")).is_some()) {
-            return Some(own + ending);
+        if let Some(name) = names.iter().find(|name| tree.get(&path::child(&real, name)).is_some()) {
+            return Some(path::child(folder, name));
         }
+        let own = path::child(folder, environment);
         let mut inside = names_in(tree, root, &own).into_iter().filter(|_| folder != ".");
         inside
             .find(|name| *name == "backend.tfvars" || name.ends_with(".tfbackend"))
             .map(|name| path::child(&own, name))
     })
+}
+
+/// Those of a root's entries that have one of the names, in any letter case.
+fn folders_of<'a>(tree: &'a Tree, root: &str, names: &[&str]) -> Vec<&'a str> {
+    let place = |entry: &str| names.iter().position(|name| name.eq_ignore_ascii_case(entry));
+    let mut entries = names_in(tree, root, ".");
+    entries.retain(|entry| place(entry).is_some());
+    entries.sort_by_key(|entry| place(entry));
+    entries
 }
 
 fn names_in<'a>(tree: &'a Tree, root: &str, folder: &str) -> Vec<&'a str> {
@@ -82,10 +102,20 @@ fn var_file_stem(name: &str) -> Option<&str> {
 
 fn environment_of(file: &str) -> Option<&str> {
     let stem = var_file_stem(file)?;
-    let is_backend =
-        ["-backend", ".backend", "_backend"].iter().any(|end| stem.ends_with(end)) || stem.starts_with("backend");
     let is_other = stem.is_empty() || stem.starts_with('.') || stem.ends_with(".auto") || stem == "terraform";
-    (!is_backend && !is_other && !is_example(stem)).then_some(stem)
+    (!is_other && !is_example(stem)).then_some(stem)
+}
+
+/// `backend-prod` is the backend config of an environment, and `backend-api` is an environment.
+fn is_backend(stem: &str, is_environment: impl Fn(&str) -> bool) -> bool {
+    let is_about =
+        |rest: &str| is_environment(rest) || is_usual(rest) || BACKENDS.contains(&rest) || rest.starts_with("conf");
+    match stem.strip_prefix("backend") {
+        Some(rest) => {
+            rest.split(JOINTS).any(is_about) || matches!(rest, "" | "s") || is_about(rest.trim_start_matches(JOINTS))
+        }
+        None => stem.strip_suffix("backend").is_some_and(|rest| rest.ends_with(JOINTS)),
+    }
 }
 
 fn is_example(name: &str) -> bool {

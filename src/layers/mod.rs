@@ -30,6 +30,7 @@ pub use config::{Config, ConfigError, List, RepoPatterns, Rule, Text, parse_yaml
 pub use discover::{DiscoveryError, discover};
 pub use inputs::Inputs;
 pub use layer::{Dependencies, Fault, Layer, ProviderRequirement, RemoteModule, VersionRequirement};
+pub use module::is_automatic_var_file;
 pub use rules::*;
 pub use selector::{Selector, nearest};
 pub use tree::{Entry, Kind, Tree};

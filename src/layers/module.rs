@@ -39,6 +39,12 @@ pub fn is_override(file: &str) -> bool {
     code_file(path::name(file)).is_some_and(|(stem, _)| stem == "override" || stem.ends_with("_override"))
 }
 
+/// Whether the engine reads it unasked.
+pub fn is_automatic_var_file(name: &str) -> bool {
+    let name = name.strip_suffix(".json").unwrap_or(name);
+    name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
+}
+
 pub fn is_local_source(source: &str) -> bool {
     matches!(source, "." | "..") || ["./", "../", ".\\", "..\\"].iter().any(|start| source.starts_with(start))
 }

@@ -64,17 +64,18 @@ enum Reach {
 }
 
 fn by_numbers(layers: &[Layer], reach: Reach) -> Result<Edges, DiscoveryError> {
-    let mut steps: BTreeMap<Option<&str>, BTreeMap<i64, Vec<usize>>> = BTreeMap::new();
+    let environment_of = |layer: &Layer| layer.environment.as_deref().map(str::to_lowercase);
+    let mut steps: BTreeMap<Option<String>, BTreeMap<i64, Vec<usize>>> = BTreeMap::new();
     for (index, layer) in layers.iter().enumerate() {
         if let Some(order) = layer.order {
-            steps.entry(layer.environment.as_deref()).or_default().entry(order).or_default().push(index);
+            steps.entry(environment_of(layer)).or_default().entry(order).or_default().push(index);
         }
     }
     let (mut edges, mut count) = (vec![Vec::new(); layers.len()], 0);
     for (layer, before) in layers.iter().zip(&mut edges) {
         let Some(order) = layer.order else { continue };
         let mut floor = i64::MIN;
-        for environment in layer.environment.as_deref().map(Some).into_iter().chain([None]) {
+        for environment in environment_of(layer).map(Some).into_iter().chain([None]) {
             let lower = steps.get(&environment).into_iter().flat_map(|steps| steps.range(floor..order).rev());
             for (step, members) in lower {
                 before.extend(members);

@@ -1,6 +1,8 @@
 //! Notes on settings that are valid, but unlikely to do what their author meant.
 
-use super::{Config, Layer, Tool, Tree, environments, nearest};
+use std::collections::BTreeMap;
+
+use super::{Config, Layer, Tool, Tree, environments, nearest, path};
 
 pub fn of_layer(layer: &Layer) -> Vec<String> {
     let (rules, settings, mut notes) = (&layer.rules, &layer.settings, Vec::new());
@@ -12,6 +14,16 @@ pub fn of_layer(layer: &Layer) -> Vec<String> {
             notes.push(format!("its `{key}` is `{value}`; only `{{environment}}` and `{{dir}}` are filled in"));
         }
     }
+    if let Some(branch) = rules.branch.as_ref().filter(|branch| branch.contains(['*', '?', '[', '{', ' '])) {
+        notes.push(format!("its `branch` is taken literally, so it is planned only on a branch named `{branch}`"));
+    }
+    for (name, words) in settings.env.iter().filter(|(name, _)| name.starts_with("TF_CLI_ARGS")) {
+        for (flag, key) in [("-var-file", "var_files"), ("-backend-config", "backend_config")] {
+            if words.contains(flag) {
+                notes.push(format!("Terrace does not follow the `{flag}` in its `{name}`; give it as a `{key}` rule"));
+            }
+        }
+    }
     if let Some((own, folders)) = layer.environment.as_deref().zip(environments::from_path(&layer.dir))
         && environments::is_usual(folders)
         && !environments::is_usual(own)
@@ -21,11 +33,24 @@ pub fn of_layer(layer: &Layer) -> Vec<String> {
     notes
 }
 
+/// An entry under `layers` replaces what was found, and so can take a layer's var file away.
+pub fn unread_var_file(layer: &Layer, found: &BTreeMap<String, Vec<String>>) -> Option<String> {
+    let file = found.get(layer.environment.as_ref()?)?.last()?;
+    Some(format!("it does not read `{file}`; if it should, add that to its `var_files` in .terrace.yml"))
+}
+
 pub fn of_repository(tree: &Tree, config: &Config, layers: &[Layer]) -> Vec<String> {
     let misnamed = [".terrace.yaml", "terrace.yml", "terrace.yaml"].into_iter().filter(|name| tree.get(name).is_some());
     let misnamed =
         misnamed.map(|name| format!("`{name}` is not read; a repository's settings belong in `{}`", Config::PATH));
-    idle_selectors(config, layers).into_iter().chain(misnamed).collect()
+    idle_selectors(config, layers).into_iter().chain(idle_ignores(tree, config)).chain(misnamed).collect()
+}
+
+fn idle_ignores(tree: &Tree, config: &Config) -> Vec<String> {
+    // Each may cost a walk through the whole tree.
+    let idle =
+        config.ignore.iter().take(50).filter(|glob| !tree.iter().any(|(file, _)| glob.covers(path::parent(file))));
+    idle.map(|glob| format!("`{}`, under `ignore` in .terrace.yml, covers no folder", glob.0)).collect()
 }
 
 /// A mistyped selector silently leaves a layer without its rule.

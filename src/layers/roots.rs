@@ -44,6 +44,7 @@ pub fn find(
     };
     let code = folders_with(&|name| module::code_file(name).is_some());
     let is_ignored = |dir: &str| config.ignore.iter().any(|glob| glob.covers(dir));
+    let is_unlisted = |dir: &str| !is_ignored(dir) && !config.layers.iter().any(|layer| layer.value.dir.0.0 == dir);
 
     let mut uses = Uses::default();
     for dir in &code {
@@ -64,15 +65,18 @@ pub fn find(
 
     let mut roots = BTreeMap::new();
     for dir in &code {
-        if uses.is_root(&sources.module(dir, None), sources) {
+        let module = sources.module(dir, None);
+        if uses.is_root(&module, sources) {
             roots.insert(dir.to_string(), Root::Module);
+        } else if module.backend().is_some() && !uses.unit_sources.contains(*dir) && is_unlisted(dir) {
+            notes.push(format!("`{dir}` is skipped as other folders link to all its code; list it under `layers` in .terrace.yml if it is deployed"));
         }
     }
     let is_parent = |dir: &str| UNIT_FILES.iter().any(|name| uses.borrowed.contains(&path::child(dir, name)));
     roots.extend(units.into_iter().filter(|dir| !is_parent(dir)).map(|dir| (dir.to_owned(), Root::TerragruntUnit)));
     roots.retain(|dir, _| {
         let is_scaffolding = has_segment(dir, &["templates"]) || dir.contains("{{");
-        if is_scaffolding && !is_ignored(dir) && !config.layers.iter().any(|layer| layer.value.dir.0.0 == *dir) {
+        if is_scaffolding && is_unlisted(dir) {
             notes.push(format!("`{dir}` is skipped as it lies among templates; list it under `layers` in .terrace.yml if it is deployed"));
         }
         !is_scaffolding && !is_ignored(dir)

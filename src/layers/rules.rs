@@ -113,6 +113,22 @@ pub struct Check {
     pub args: Vec<String>,
 }
 
+impl Check {
+    /// Where the `test` check looks, from a module's folder.
+    pub fn test_directory(&self) -> &str {
+        values_of("-test-directory", &self.args).pop().unwrap_or("tests")
+    }
+}
+
+/// From `--flag value` and `--flag=value`.
+pub fn values_of<'a>(flag: &str, words: &'a [impl AsRef<str>]) -> Vec<&'a str> {
+    let value = |(at, word): (usize, &'a str)| match word.strip_prefix(flag)? {
+        "" => words.get(at + 1).map(AsRef::as_ref),
+        rest => rest.strip_prefix('='),
+    };
+    words.iter().map(AsRef::as_ref).enumerate().filter_map(value).collect()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tool {

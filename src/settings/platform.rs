@@ -153,7 +153,11 @@ impl Subject<'_> {
 }
 
 fn people<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Owner>, D::Error> {
-    Ok(List::<Text<Owner>>::deserialize(deserializer)?.iter().map(|owner| owner.0.clone()).collect())
+    let people: Vec<_> = List::<Text<Owner>>::deserialize(deserializer)?.iter().map(|owner| owner.0.clone()).collect();
+    for address in people.iter().filter(|owner| matches!(owner, Owner::Email(_))) {
+        tracing::warn!("`emergency` in TERRACE_CONFIG lists {address}, which matches nobody; write \"@login\"");
+    }
+    Ok(people)
 }
 
 fn backup_store<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {

@@ -65,7 +65,7 @@ impl FromStr for SandboxPath {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
         let writable = text.strip_suffix(":rw");
-        let path = PathBuf::from(writable.unwrap_or(text));
+        let path = PathBuf::from(writable.or(text.strip_suffix(":ro")).unwrap_or(text));
         if !path.is_absolute() {
             return Err("expected an absolute path, with `:rw` after it if runs may write there");
         }

@@ -109,4 +109,6 @@ fn owners_come_from_the_first_file_that_github_would_read() {
     warning: .github/CODEOWNERS, line 2 is skipped: `sre` is not an owner; write `@login` or `@org/team`
     ");
     assert_eq!(checkout.terrace_in("app", &["owners", "--json", "new.tf"]).json(), json!({"new.tf": ["@acme/dev"]}));
+    checkout.write(owners("* @acme/sre\n/new/ @acme/dev"));
+    assert_eq!(checkout.terrace(&["owners", "--json", "new/"]).json(), json!({"new/": ["@acme/dev"]}));
 }

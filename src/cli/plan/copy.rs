@@ -6,12 +6,10 @@ use anyhow::{Context as _, ensure};
 use walkdir::WalkDir;
 
 use crate::{
-    git::WorkingTree,
-    layers::Layer,
+    git::{LFS_POINTER, WorkingTree},
+    layers::{Layer, is_automatic_var_file},
     runner::{Workspace, checks},
 };
-
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 pub async fn layer(checkout: &WorkingTree, layer: &Layer, workspace: &Workspace) -> anyhow::Result<()> {
     let (repository, root, code) = (&checkout.repository, checkout.root(), workspace.code());
@@ -48,8 +46,7 @@ pub async fn layer(checkout: &WorkingTree, layer: &Layer, workspace: &Workspace)
 
 /// Without these, the plan would not be the one that the engine makes in the checkout.
 fn is_read_unasked(name: &str) -> bool {
-    let plain = name.strip_suffix(".json").unwrap_or(name);
-    name == "terraform.tfstate" || plain == "terraform.tfvars" || plain.ends_with(".auto.tfvars")
+    name == "terraform.tfstate" || is_automatic_var_file(name)
 }
 
 fn folder(from: &Path, to: &Path) -> anyhow::Result<()> {

@@ -88,9 +88,7 @@ async fn choose(checkout: &WorkingTree, args: &Args) -> anyhow::Result<Vec<Wante
         }
         Some(reference) => {
             let (affected, removed) = checkout.affected_since(reference).await?;
-            for layer in removed {
-                eprintln!("warning: {} is removed, but its resources remain", layer.name);
-            }
+            super::layers::warn_of_removed(&removed);
             // Each reason leads from a changed file to the layer.
             let changed =
                 |reasons: Vec<Vec<String>>| reasons.into_iter().filter_map(|chain| chain.into_iter().next()).collect();

@@ -6,7 +6,7 @@ use super::{At, Found, Value, Walk, because, value::Shape};
 use crate::layers::{
     Engine, Tool,
     hcl::{Expr, Format, Hint},
-    module::is_local_source,
+    module::{is_automatic_var_file, is_local_source},
     path,
     selector::Glob,
     state::Address,
@@ -26,8 +26,8 @@ impl Walk<'_, '_> {
         }
         self.pin_files();
         self.commands();
-        if self.settings.checks.iter().any(|check| check.tool == Tool::Test) {
-            self.tests();
+        for check in self.settings.checks.iter().filter(|check| check.tool == Tool::Test) {
+            self.tests(check.test_directory());
         }
         for glob in extra_inputs {
             let (base, why) = (glob.base(), because(format!("`inputs` rule {glob}"), &None));
@@ -54,14 +54,10 @@ impl Walk<'_, '_> {
         });
         variables.push(Value::map(from_env));
 
-        let is_automatic = |name: &str| {
-            let name = name.strip_suffix(".json").unwrap_or(name);
-            name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
-        };
         let tree = self.tree;
         let mut automatic: Vec<_> = bases.iter().flat_map(|base| tree.children(base)).collect();
         self.spend(automatic.len());
-        automatic.retain(|file| is_automatic(path::name(file)));
+        automatic.retain(|file| is_automatic_var_file(path::name(file)));
         automatic.sort_by_key(|file| (file.contains(".auto.tfvars"), path::name(file)));
         for file in automatic {
             variables.extend(self.settings_file(file, "var file", &at));
@@ -162,9 +158,9 @@ impl Walk<'_, '_> {
     }
 
     /// So that a change to a test runs it.
-    fn tests(&mut self) {
+    fn tests(&mut self, folder: &str) {
         let (tree, dir, why) = (self.tree, self.dir.clone(), because("`test` check".into(), &None));
-        let tests = path::child(&dir, "tests");
+        let tests = path::join(&dir, folder).unwrap_or_default();
         self.follow_matches(&tests, &why, &|name| !name.ends_with(".md"));
         let is_test = |file: &&str| [".tftest.", ".tofutest."].iter().any(|mark| path::name(file).contains(mark));
         for file in tree.children(&dir).chain(tree.children(&tests)).filter(is_test) {

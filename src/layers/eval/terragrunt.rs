@@ -56,6 +56,9 @@ impl Walk<'_, '_> {
         }
         for (kind, name, reads_outputs) in [("dependencies", "paths", false), ("dependency", "config_path", true)] {
             for (at, block) in self.blocks(&scopes, kind) {
+                if self.attribute(&block, "enabled", &at).known().as_deref() == Some("false") {
+                    continue;
+                }
                 let paths = self.attribute(&block, name, &at);
                 for text in if reads_outputs { paths } else { Value::any(paths.items()) }.texts() {
                     let unit = self

@@ -63,7 +63,8 @@ fn is_loop(name: &str) -> bool {
 fn matters(name: &str, value: &mut Expr) -> bool {
     let is_lead = |part: &Expr| match part {
         Expr::Call(call) => is_file_function(&call.name),
-        Expr::Name(name) => name == "path",
+        // A local or a variable may hold a path that was put together elsewhere.
+        Expr::Name(name) => matches!(name.as_str(), "path" | "local" | "var"),
         Expr::Text(text) => text.starts_with("./") || text.starts_with("../"),
         _ => false,
     };

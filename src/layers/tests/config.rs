@@ -153,3 +153,18 @@ fn the_shipped_schema_is_current() {
     let shipped = include_str!("../../../terrace.schema.json");
     assert!(shipped == Config::schema(), "run `cargo run -- check --schema > terrace.schema.json`");
 }
+
+#[test]
+fn a_setting_that_quietly_does_less_than_it_seems_to_gets_a_note() {
+    let with = |yaml: &str| repo().root("app", "").files("app/env/prod.tfvars").config(yaml);
+    let notes = |yaml: &str| with(yaml).layer("app:prod").notes.join("\n");
+
+    assert!(notes("rules: [{match: prod, branch: 'release/*'}]").contains("taken literally"));
+    assert!(
+        notes("rules: [{match: prod, env: {TF_CLI_ARGS_plan: -var-file=x.tfvars}}]").contains("as a `var_files` rule")
+    );
+    assert!(notes("layers: [{dir: app, environment: prod}]").contains("does not read `env/prod.tfvars`"));
+    assert_eq!(notes("layers: [{dir: app, environment: prod, var_files: [env/prod.tfvars]}]"), "");
+    let idle = with("ignore: [sandbx, app/env]").discover().unwrap().notes;
+    assert_eq!(idle, ["`sandbx`, under `ignore` in .terrace.yml, covers no folder"]);
+}

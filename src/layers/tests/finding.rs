@@ -178,3 +178,31 @@ fn a_folder_that_moves_is_known_by_as_much_of_its_states_address_as_it_gives() {
     assert_eq!(became(repo().file("a/main.tf", open("app")).file("b/main.tf", open("app"))), None);
     assert_eq!(became(repo().file("app/main.tf", open("app")).file("copy/main.tf", open("app"))), None);
 }
+
+#[test]
+fn a_var_file_named_backend_is_an_environment_unless_it_names_another() {
+    let files = "backend-api frontend backend-frontend frontend_backend backend backend-config backend.prod";
+    let repo =
+        files.split(' ').fold(repo().root("app", ""), |repo, name| repo.files(&format!("app/vars/{name}.tfvars")));
+
+    assert_eq!(repo.names(), ["app:backend-api", "app:frontend"]);
+    assert_eq!(repo.layer("app:frontend").settings.backend_config, ["vars/frontend_backend.tfvars"]);
+}
+
+#[test]
+fn letter_case_hides_no_environment_and_no_order() {
+    let settings =
+        repo().root("app", "").files("app/Vars/prod.tfvars app/Backends/prod.tfbackend").layer("app:prod").settings;
+    assert_eq!([settings.var_files, settings.backend_config], [["Vars/prod.tfvars"], ["Backends/prod.tfbackend"]]);
+    assert_eq!(repo().root("Prod/10_a", "").root("prod/20_b", "").order(), ["prod/20_b < Prod/10_a"]);
+}
+
+#[test]
+fn a_folder_that_is_skipped_for_being_linked_to_gets_a_note() {
+    let repo =
+        repo().file("main/main.tf", "terraform {\n backend \"s3\" {}\n}\n").link("replica/main.tf", "../main/main.tf");
+
+    assert_eq!(repo.names(), ["replica"]);
+    assert!(repo.discover().unwrap().notes[0].starts_with("`main` is skipped"));
+    assert!(repo.config("ignore: [main]").discover().unwrap().notes.is_empty());
+}

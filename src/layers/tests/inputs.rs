@@ -199,3 +199,19 @@ fn an_inputs_rule_is_filled_in_and_says_if_it_finds_nothing() {
         assert!(with(from_the_layer).layer("prod/app").has_note("matches no file"), "{from_the_layer}");
     }
 }
+
+#[test]
+fn a_path_is_followed_to_a_provider_through_a_local_or_a_variable() {
+    let code = "locals {\n charts = \"${path.module}/../charts\"\n}\nvariable \"key\" {\n default = \"../key.json\"\n}\n\
+                resource \"helm_release\" \"it\" {\n repository = local.charts\n}\nprovider \"google\" {\n credentials = var.key\n}\n";
+
+    assert_eq!(repo().root("app", code).files("charts/web.yaml key.json").reads("app"), "charts/web.yaml key.json");
+}
+
+#[test]
+fn tests_are_looked_for_where_the_check_runs_them() {
+    let rules = "rules: [{match: app, checks: [{name: test, args: [-test-directory=it]}]}]";
+    let repo = repo().root("app", "").files("app/it/a.tftest.hcl app/tests/b.tftest.hcl").config(rules);
+
+    assert_eq!(repo.reads("app"), "app/it/a.tftest.hcl");
+}

@@ -85,3 +85,14 @@ fn an_engine_rule_says_what_terragrunt_runs() {
 
     assert_eq!((settings.engine, settings.wrapped_engine), (Some(Engine::Terragrunt), Some(Engine::Terraform)));
 }
+
+#[test]
+fn a_dependency_that_is_turned_off_gives_no_order() {
+    let on =
+        |other: &str, more: &str| unit(&format!("dependency \"it\" {{\n config_path = \"../{other}\"\n {more}\n}}"));
+    let repo = live()
+        .file("live/prod/a/terragrunt.hcl", on("b", ""))
+        .file("live/prod/b/terragrunt.hcl", on("a", "enabled = false"));
+
+    assert_eq!(repo.order(), ["live/prod/a < live/prod/b"]);
+}

@@ -12,10 +12,10 @@ use walkdir::WalkDir;
 
 use super::{
     place::Place,
-    trusted::{Rulebook, is_code, values_of},
+    trusted::{Rulebook, is_code},
 };
 use crate::{
-    layers::{Check, Layer, Tool, path},
+    layers::{Check, Layer, Tool, path, values_of},
     programs::on_path,
     runner::{Command, Session, sandbox::Grant},
 };

@@ -9,7 +9,6 @@ use super::{
     desk::{Desk, copy_code},
     place::Place,
     results::{Verdict, crashed, remark},
-    trusted::values_of,
     validate::Diagnostic,
 };
 use crate::{
@@ -37,7 +36,7 @@ pub(super) async fn run(desk: &Desk<'_>, changed: &[String]) -> anyhow::Result<V
     let is_changed = |module: &&String| changed.iter().any(|file| path::is_within(file, module));
     let folders =
         [&layer.dir].into_iter().chain(layer.modules.iter().filter(is_changed).filter(|it| **it != layer.dir));
-    let tests = values_of("-test-directory", &desk.check.args).pop().unwrap_or("tests");
+    let tests = desk.check.test_directory();
     let folders: Vec<_> = folders.filter(|folder| has_tests(&desk.code().join(folder), tests)).collect();
     if folders.is_empty() {
         return Ok(vec![remark(Level::Warning, "Neither this layer nor a changed module of it has tests.")].into());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::layers::{Check, Layer, Tool, Tree, path};
+use crate::layers::{Check, Layer, Tool, Tree, path, values_of};
 
 pub(super) const POLICY: &str = "policy";
 
@@ -123,13 +123,4 @@ impl Rulebook {
 
 pub(super) fn is_code(file: &str) -> bool {
     CODE.iter().any(|ending| file.ends_with(ending))
-}
-
-/// From `--flag value` and `--flag=value`.
-pub(super) fn values_of<'a>(flag: &str, words: &'a [impl AsRef<str>]) -> Vec<&'a str> {
-    let value = |(at, word): (usize, &'a str)| match word.strip_prefix(flag)? {
-        "" => words.get(at + 1).map(AsRef::as_ref),
-        rest => rest.strip_prefix('='),
-    };
-    words.iter().map(AsRef::as_ref).enumerate().filter_map(value).collect()
 }

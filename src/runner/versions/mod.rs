@@ -84,6 +84,8 @@ impl Versions {
     /// Downloads are kept in `folder`, which runs must be able to read and execute, but not to write.
     /// `default` is `TERRACE_ENGINE`.
     pub fn new(folder: PathBuf, default: Option<Engine>, downloads: Downloads) -> Self {
+        // Terragrunt runs the units whatever the default is, and can run nothing else.
+        let default = default.filter(|engine| *engine != Engine::Terragrunt);
         Self { folder, default, answers: Answers::default(), releases: Releases::new(downloads) }
     }
 
