@@ -30,6 +30,11 @@ impl Error {
         }
     }
 
+    /// One part of GitHub has yet to learn what another has said.
+    pub fn lagging(why: impl Into<String>) -> Self {
+        Self::Unavailable { retry_after: None, why: why.into() }
+    }
+
     /// What is no JSON at all comes from a proxy or a broken connection, and may pass.
     pub(super) fn unreadable(cause: serde_json::Error) -> Self {
         if cause.is_data() { Self::Unreadable(cause.to_string()) } else { Self::unavailable(cause) }

@@ -48,14 +48,6 @@ pub fn find(tree: &Tree, root: &str) -> BTreeMap<String, Vec<String>> {
             }
         }
     }
-    let is_own_file =
-        |name: &str, files: &[String]| files.iter().all(|file| environment_of(path::name(file)) == Some(name));
-    let backends = found
-        .iter()
-        .filter(|(name, files)| is_own_file(name, files) && is_backend(name, |rest| found.contains_key(rest)));
-    for name in Vec::from_iter(backends.map(|(name, _)| name.clone())) {
-        found.remove(&name);
-    }
     if found.len() > 1 && found.contains_key(COMMON) && backend_config(tree, root, COMMON).is_none() {
         let common = found.remove(COMMON).unwrap_or_default();
         found.values_mut().for_each(|files| drop(files.splice(..0, common.iter().cloned())));
@@ -103,19 +95,20 @@ fn var_file_stem(name: &str) -> Option<&str> {
 fn environment_of(file: &str) -> Option<&str> {
     let stem = var_file_stem(file)?;
     let is_other = stem.is_empty() || stem.starts_with('.') || stem.ends_with(".auto") || stem == "terraform";
-    (!is_other && !is_example(stem)).then_some(stem)
+    (!is_backend(stem) && !is_other && !is_example(stem)).then_some(stem)
 }
 
-/// `backend-prod` is the backend config of an environment, and `backend-api` is an environment.
-fn is_backend(stem: &str, is_environment: impl Fn(&str) -> bool) -> bool {
-    let is_about =
-        |rest: &str| is_environment(rest) || is_usual(rest) || BACKENDS.contains(&rest) || rest.starts_with("conf");
-    match stem.strip_prefix("backend") {
-        Some(rest) => {
-            rest.split(JOINTS).any(is_about) || matches!(rest, "" | "s") || is_about(rest.trim_start_matches(JOINTS))
-        }
-        None => stem.strip_suffix("backend").is_some_and(|rest| rest.ends_with(JOINTS)),
-    }
+fn is_backend(stem: &str) -> bool {
+    stem.starts_with("backend") || stem.strip_suffix("backend").is_some_and(|rest| rest.ends_with(JOINTS))
+}
+
+/// The var files of a root that are taken for backend config by their names.
+pub fn named_like_backends(tree: &Tree, root: &str) -> Vec<String> {
+    let folders = folders_of(tree, root, &VAR_FOLDERS).into_iter();
+    let files = folders
+        .filter_map(|folder| tree.resolve(&path::child(root, folder)).target)
+        .flat_map(|real| Vec::from_iter(tree.children(&real)));
+    files.filter(|file| var_file_stem(path::name(file)).is_some_and(is_backend)).map(String::from).collect()
 }
 
 fn is_example(name: &str) -> bool {

@@ -37,3 +37,6 @@ pub use tree::{Entry, Kind, Tree};
 
 /// The most of a file that is read. Larger code blocks its layer; any other file is just an input.
 pub const MAX_FILE_BYTES: usize = 4 << 20;
+
+/// Raise it with any change that finds other layers or inputs in the same tree. What is stored is then read anew.
+pub const EDITION: &str = "2";

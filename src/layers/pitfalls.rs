@@ -1,6 +1,6 @@
 //! Notes on settings that are valid, but unlikely to do what their author meant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Config, Layer, Tool, Tree, environments, nearest, path};
 
@@ -43,7 +43,27 @@ pub fn of_repository(tree: &Tree, config: &Config, layers: &[Layer]) -> Vec<Stri
     let misnamed = [".terrace.yaml", "terrace.yml", "terrace.yaml"].into_iter().filter(|name| tree.get(name).is_some());
     let misnamed =
         misnamed.map(|name| format!("`{name}` is not read; a repository's settings belong in `{}`", Config::PATH));
-    idle_selectors(config, layers).into_iter().chain(idle_ignores(tree, config)).chain(misnamed).collect()
+    idle_selectors(config, layers)
+        .into_iter()
+        .chain(idle_ignores(tree, config))
+        .chain(idle_backends(tree, layers))
+        .chain(misnamed)
+        .collect()
+}
+
+fn idle_backends(tree: &Tree, layers: &[Layer]) -> Vec<String> {
+    let roots = BTreeSet::from_iter(layers.iter().map(|layer| layer.dir.as_str()));
+    let mut idle =
+        BTreeSet::from_iter(roots.into_iter().flat_map(|root| environments::named_like_backends(tree, root)));
+    for input in layers.iter().flat_map(|layer| layer.inputs.paths()) {
+        idle.remove(input);
+    }
+    let note = |file| {
+        format!(
+            "no layer reads `{file}`; name it in a `backend_config` rule or, if it is an environment, under `layers` in .terrace.yml"
+        )
+    };
+    idle.into_iter().take(20).map(note).collect()
 }
 
 fn idle_ignores(tree: &Tree, config: &Config) -> Vec<String> {

@@ -30,7 +30,7 @@ pub struct Standing {
     pub tips: BTreeMap<String, Oid>,
     /// Set while a tracked branch's layers cannot be worked out. The tips stay where they last could.
     pub broken: Option<Broken>,
-    /// The hash of the platform team's rules that the tips were read by.
+    /// The hash of the platform team's rules, and of the edition of discovery, that the tips were read by.
     pub platform_rules: Option<Digest>,
     pub freezes: Vec<Freeze>,
     /// Numbers the changes that are no pull request.

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     code::Code,
     ids::{Digest, IssueNumber, Oid},
-    layers::Catalog,
+    layers::{self, Catalog},
     policy::{self, Branch, EarlierRules, Ledger, Snapshot, Trouble},
     run::Source,
     store::{self, pushes::Push},
@@ -98,7 +98,8 @@ impl Pass<'_> {
             }
         }
 
-        let platform_rules = Some(Digest::of([format!("{:?}", self.server.platform.rules_for(&self.repo.full_name))]));
+        let platform_rules = format!("{:?}", self.server.platform.rules_for(&self.repo.full_name));
+        let platform_rules = Some(Digest::of([&*platform_rules, layers::EDITION]));
         let old = &self.ledger.standing;
         let same_rules = old.tips.get(&old.default_branch) == Some(rules) && old.platform_rules == platform_rules;
         work.ledger.standing.platform_rules = platform_rules;

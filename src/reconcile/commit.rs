@@ -110,7 +110,7 @@ impl Pass<'_> {
     }
 
     /// The checks of pull requests with the same head depend on each other.
-    async fn tell_twins(&self, tx: &mut Tx, change: ChangeId, before: Option<&Report>, now: &Report) -> Result<()> {
+    pub async fn tell_twins(&self, tx: &mut Tx, change: ChangeId, before: Option<&Report>, now: &Report) -> Result<()> {
         if before.is_some_and(|it| (it.stage, it.checks, &it.commit) == (now.stage, now.checks, &now.commit)) {
             return Ok(());
         }

@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::{Pass, intake::command_in};
 use crate::{
+    github,
     ids::{IssueNumber, Oid, RunId},
     policy::{
         self, Change, Command, Decision, Facts, Freshness, Gates, LookAgain, Progress, Pull, PullState, Push, Said,
@@ -97,11 +98,17 @@ impl Pass<'_> {
                 if !was_merged && standing.broken.is_none() =>
             {
                 let landed = commit == tip || self.git.is_ancestor(commit, tip).await.unwrap_or(false);
-                ensure!(landed || Utc::now() - *at > MERGE_LAG, "the merge is not on `{}` yet", pull.base);
+                ensure!(
+                    landed || Utc::now() - *at > MERGE_LAG,
+                    github::Error::lagging("the merge is not on its branch yet")
+                );
             }
             (PullState::Open | PullState::Closed, _) => {
                 let merged = self.ledger.records().any(|(_, record)| record.pending == Some(due.key));
-                ensure!(!merged, "the branch has its merge, and the pull request does not say so yet");
+                ensure!(
+                    !merged,
+                    github::Error::lagging("the branch has its merge, and the pull request does not say so yet")
+                );
             }
             _ => {}
         }

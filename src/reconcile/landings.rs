@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Pass, branches::Following};
 use crate::{
-    github::{Merger, RecentMerges},
+    github::{self, Merger, RecentMerges},
     ids::Oid,
     layers::Catalog,
     policy::{self, Landing},
@@ -103,7 +103,10 @@ impl Pass<'_> {
             None => self.github.merged_by_pull(commit, branch).await?,
         };
         // It may be an earlier commit of a rebase, and would make an author of whoever merged it.
-        ensure!(merger.is_some() || !recent[branch].any_untied, "GitHub has yet to say what brought in {commit}");
+        ensure!(
+            merger.is_some() || !recent[branch].any_untied,
+            github::Error::lagging(format!("it has yet to say what brought in {commit}"))
+        );
         of_commit.insert(key, merger);
         Ok(merger)
     }

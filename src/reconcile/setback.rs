@@ -8,9 +8,14 @@ use tracing::warn;
 
 use super::{Pass, decision::SLOWEST_LOOK};
 use crate::{
+    ids::Oid,
     outage::{backoff, is_outage, told_to_wait},
     policy::{CheckState, Checks, Report, Stage, Stop},
-    store::{self, changes::Due, tasks::Task},
+    store::{
+        self,
+        changes::{Due, Stored},
+        tasks::Task,
+    },
 };
 
 /// After so many failures in a row, people are told. That is a minute, or in an outage a quarter of an hour.
@@ -35,28 +40,29 @@ impl Pass<'_> {
     async fn defer(&self, due: &Due, error: &anyhow::Error, wait: Duration) -> Result<()> {
         warn!(change.id = %due.id, change.key = %due.key, "cannot decide on a change, and will try again: {error:#}");
         let in_silence = if is_outage(error) { IN_SILENCE_DURING_OUTAGE } else { IN_SILENCE };
-        let report = if due.failures >= in_silence { self.last_report(due).await? } else { None };
+        let stored = store::changes::load(&self.server.db, due.id).await?;
+        let report = self.undecided_head(due, &stored).await?.or_else(|| stored.report.clone());
 
         let mut tx = self.begin().await?;
         store::changes::put_off(&mut *tx, due, Utc::now() + wait).await?;
-        if let Some(mut report) = report {
+        if let Some(mut report) = report.filter(|_| due.failures >= in_silence) {
             report.stop = Some(Stop::Unreadable(format!("{error:#}")));
             report.checks = report.checks.map(|_| Checks { plan: CheckState::Failure, apply: CheckState::Failure });
             store::changes::save_report(&mut tx, due.id, &report).await?;
             store::tasks::want(&mut *tx, Task::Publish(due.id)).await?;
+            self.tell_twins(&mut tx, due.id, stored.report.as_ref(), &report).await?;
         }
         Ok(tx.commit().await?)
     }
 
-    /// The head that a pull request's last webhook named gets an empty one, if it was never decided on.
-    async fn last_report(&self, due: &Due) -> Result<Option<Report>> {
-        let db = &self.server.db;
-        let report = store::changes::load(db, due.id).await?.report;
-        let Some(number) = due.key.pull() else { return Ok(report) };
-        let head = store::pushes::to(db, self.repo.id, &[format!("refs/pull/{number}/head")]).await?.pop();
-        let head = head.map(|push| push.after).filter(|head| {
-            report.as_ref().is_none_or(|it| it.stage == Stage::Open && it.checks.is_some() && it.commit != *head)
-        });
-        Ok(head.map(Report::undecided).or(report))
+    /// An empty report for a pull request's head that a webhook has named, and that was never decided on.
+    async fn undecided_head(&self, due: &Due, stored: &Stored) -> Result<Option<Report>> {
+        let has_checks = stored.report.as_ref().is_none_or(|it| it.stage == Stage::Open && it.checks.is_some());
+        let Some(number) = due.key.pull().filter(|_| has_checks) else { return Ok(None) };
+        let pushes = store::pushes::to(&self.server.db, self.repo.id, &[format!("refs/pull/{number}/head")]).await?;
+        let pull = stored.facts.as_ref().and_then(|read| read.pull.as_ref());
+        let was_read =
+            |head: &Oid| pull.is_some_and(|it| it.head == *head || it.pushes.iter().any(|it| it.head == *head));
+        Ok(pushes.into_iter().map(|push| push.after).rfind(|head| !was_read(head)).map(Report::undecided))
     }
 }

@@ -2,16 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
     github::{self, Installed},
     server::Server,
-    store::{self, tasks::Task},
+    store::{
+        self,
+        tasks::{Claim, Task},
+    },
 };
 
+/// Tries come 30 seconds apart, so this many take as long as the time between two surveys.
+const TRIES_PER_SURVEY: u32 = 30;
+
 /// Also has the branches of every repository with layers read afresh, in case a push was never heard of.
-pub async fn sweep(server: &Server) -> Result<()> {
+pub async fn sweep(server: &Server, claim: &Claim) -> Result<()> {
+    let reads_afresh = claim.failures.is_multiple_of(TRIES_PER_SURVEY);
+    let mut unavailable = 0;
     let app = server.github().await;
     let owner = &app.identity().await?.owner;
     // Read first, so that a repository which is installed meanwhile is not taken for removed.
@@ -19,10 +27,10 @@ pub async fn sweep(server: &Server) -> Result<()> {
     for installation in app.installations().await?.iter().filter(|installation| installation.suspended_at.is_none()) {
         let repos = match app.repositories(installation.id).await {
             Ok(repos) => repos,
-            Err(error @ github::Error::Unavailable { .. }) => return Err(error.into()),
-            // One account's refusal, as by its list of allowed addresses, must not keep the others from being surveyed.
+            // One account's rate limit, or its list of allowed addresses, must not hold up the others.
             Err(error) => {
                 tracing::warn!(installation.account, "cannot list an installation's repositories: {error}");
+                unavailable += u32::from(matches!(error, github::Error::Unavailable { .. }));
                 gone.retain(|_, of| *of != installation.id);
                 continue;
             }
@@ -33,12 +41,16 @@ pub async fn sweep(server: &Server) -> Result<()> {
             }
             gone.remove(&repo.id);
             let mut tx = server.db.begin().await?;
-            if store::repos::register(&mut *tx, &repo).await? || store::layers::any(&mut *tx, repo.id).await? {
+            if store::repos::register(&mut *tx, &repo).await?
+                || (reads_afresh && store::layers::any(&mut *tx, repo.id).await?)
+            {
                 store::repos::hear(&mut *tx, repo.id).await?;
                 store::tasks::want(&mut *tx, Task::Reconcile(repo.id)).await?;
             }
             tx.commit().await?;
         }
     }
-    Ok(store::repos::uninstall(&server.db, &Vec::from_iter(gone.into_keys())).await?)
+    store::repos::uninstall(&server.db, &Vec::from_iter(gone.into_keys())).await?;
+    ensure!(unavailable == 0, "{unavailable} of the installations could not be surveyed");
+    Ok(())
 }

@@ -110,7 +110,7 @@ pub async fn leave_queue(conn: impl PgExecutor<'_>, change: ChangeId, commit: &O
 
 /// Has the changes that wait for other checks of this commit look now.
 pub async fn look_now(conn: impl PgExecutor<'_>, repo: RepoId, commit: &Oid) -> Result<()> {
-    let sql = "UPDATE changes SET look_at = now() WHERE repo_id = $1 AND active AND report ->> 'commit' = $2
+    let sql = "UPDATE changes SET look_at = now() WHERE repo_id = $1 AND active AND shown_commit = $2
                AND jsonb_typeof(facts #> '{answers,gates,other_checks}') <> 'null'";
     sqlx::query(sql).bind(repo).bind(commit.as_str()).execute(conn).await.map(drop)
 }
@@ -200,9 +200,12 @@ pub async fn save_report(conn: &mut PgConnection, change: ChangeId, report: &Rep
     sqlx::query(sql).bind(change).bind(names).bind(states).bind(statuses).execute(conn).await.map(drop)
 }
 
-/// Leaves it alone until then, unless something new is heard.
+/// Leaves it alone until then, unless something new is heard. A try that comes before its time counts as none, or a
+/// burst of events would pass for trouble that lasts.
 pub async fn put_off(conn: impl PgExecutor<'_>, due: &Due, until: DateTime<Utc>) -> Result<()> {
-    let sql =
-        "UPDATE changes SET decided = $2, look_at = $3, failures = failures + 1, updated_at = now() WHERE id = $1";
-    sqlx::query(sql).bind(due.id).bind(due.wanted).bind(until).execute(conn).await.map(drop)
+    let sql = "UPDATE changes SET decided = $2, updated_at = now(),
+                   look_at = CASE WHEN $4 THEN $3 ELSE least(look_at, $3) END, failures = failures + $4::integer
+               WHERE id = $1";
+    let counts = due.woken || due.failures == 0;
+    sqlx::query(sql).bind(due.id).bind(due.wanted).bind(until).bind(counts).execute(conn).await.map(drop)
 }

@@ -15,6 +15,8 @@ pub struct CheckRun {
     /// None while it is not known what GitHub holds.
     #[sqlx(json(nullable))]
     pub written: Option<Written>,
+    /// The id of the newest run that another change has left on that commit.
+    pub left_behind: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,13 +39,13 @@ pub struct Twin {
 
 pub async fn twins(conn: impl PgExecutor<'_>, repo: RepoId, of: ChangeId, head: &Oid) -> Result<Vec<Twin>> {
     let sql = "SELECT id, number, report -> 'checks' AS checks FROM changes
-               WHERE repo_id = $1 AND active AND id <> $2 AND facts #>> '{pull,head}' = $3
+               WHERE repo_id = $1 AND active AND id <> $2 AND shown_commit = $3
                  AND report ->> 'stage' = 'open' AND report -> 'checks' <> 'null' ORDER BY number";
     sqlx::query_as(sql).bind(repo).bind(of).bind(head.as_str()).fetch_all(conn).await
 }
 
 pub async fn all(conn: impl PgExecutor<'_>, change: ChangeId) -> Result<Vec<CheckRun>> {
-    let sql = "SELECT commit, name, written FROM check_runs WHERE change_id = $1";
+    let sql = "SELECT commit, name, written, left_behind FROM check_runs WHERE change_id = $1";
     sqlx::query_as(sql).bind(change).fetch_all(conn).await
 }
 
@@ -52,6 +54,19 @@ pub async fn save(conn: impl PgExecutor<'_>, change: ChangeId, run: &CheckRun) -
                ON CONFLICT (change_id, commit, name) DO UPDATE SET written = $4";
     let query = sqlx::query(sql).bind(change).bind(&run.commit).bind(&run.name);
     query.bind(run.written.as_ref().map(Json)).execute(conn).await.map(drop)
+}
+
+/// Tells the other changes on that commit of a run that nobody keeps true any more, and returns them.
+pub async fn leave_behind(
+    conn: impl PgExecutor<'_>,
+    repo: RepoId,
+    of: ChangeId,
+    run: &CheckRun,
+    id: i64,
+) -> Result<Vec<ChangeId>> {
+    let sql = "UPDATE check_runs SET left_behind = greatest(left_behind, $5) FROM changes
+               WHERE id = change_id AND repo_id = $1 AND active AND id <> $2 AND commit = $3 AND name = $4 RETURNING id";
+    sqlx::query_scalar(sql).bind(repo).bind(of).bind(&run.commit).bind(&run.name).bind(id).fetch_all(conn).await
 }
 
 pub async fn forget(conn: impl PgExecutor<'_>, change: ChangeId, run: &CheckRun) -> Result<()> {

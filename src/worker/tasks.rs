@@ -146,7 +146,7 @@ async fn handle(server: &Server, claim: &Claim) -> Result<()> {
         Task::Notify(_) => report::notify(server, claim).await,
         Task::MoveBackup(id) => backups::move_out(server, id).await,
         Task::Recover => recover::lost_deliveries(server).await,
-        Task::Survey => reconcile::sweep(server).await,
+        Task::Survey => reconcile::sweep(server, claim).await,
         Task::Tidy => tidy::database(server).await,
         Task::Rekey => rekey::all(server).await,
     }

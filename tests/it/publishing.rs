@@ -104,12 +104,13 @@ fn a_command_on_an_issue_whose_number_terrace_has_yet_to_hear_is_answered() {
     ALICE.pushes_to(&repo, "main", layer("app", "v2"));
     search.wait_arrivals(1);
 
-    let asked = BOB.says(&repo.wait_issue("app"), "terrace help");
+    let issue = repo.wait_issue("app");
+    BOB.says(&issue, "terrace help");
     let waiting = "SELECT count(*) FROM deliveries WHERE payload IS NOT NULL";
     wait_until("the comment to be taken in", || world.database.count(waiting) == 0);
     search.open();
 
-    assert!(asked.reply().contains("terrace plan"));
+    issue.wait_message("terrace force-unlock");
 }
 
 #[test]

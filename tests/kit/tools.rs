@@ -32,7 +32,8 @@ pub fn locate(program: &str) -> Option<PathBuf> {
 /// Fails the test if the program is not installed.
 #[track_caller]
 pub fn find(program: &str) -> PathBuf {
-    locate(program).unwrap_or_else(|| panic!("{program} is neither on PATH nor in .tools; see Tools in docs/development.md"))
+    locate(program)
+        .unwrap_or_else(|| panic!("{program} is neither on PATH nor in .tools; see Tools in docs/development.md"))
 }
 
 /// The engine that Terrace picks when nothing says which.

@@ -63,8 +63,7 @@ fn is_loop(name: &str) -> bool {
 fn matters(name: &str, value: &mut Expr) -> bool {
     let is_lead = |part: &Expr| match part {
         Expr::Call(call) => is_file_function(&call.name),
-        // A local or a variable may hold a path that was put together elsewhere.
-        Expr::Name(name) => matches!(name.as_str(), "path" | "local" | "var"),
+        Expr::Name(name) => name == "path",
         Expr::Text(text) => text.starts_with("./") || text.starts_with("../"),
         _ => false,
     };
@@ -80,6 +79,8 @@ fn matters(name: &str, value: &mut Expr) -> bool {
             items.retain_mut(|item| matters(name, item));
             !items.is_empty()
         }
+        // These take a path or something else. Following every argument's names would cost large modules too much.
+        (Hint::None, Expr::Steps(_, steps)) if steps.len() == 1 && matches!(name, "repository" | "credentials") => true,
         (Hint::None, value) => value.contains(&is_lead),
         (Hint::Unread, value) if name == "description" || name == "depends_on" => value.contains(&is_lead),
         _ => true,

@@ -180,13 +180,14 @@ fn a_folder_that_moves_is_known_by_as_much_of_its_states_address_as_it_gives() {
 }
 
 #[test]
-fn a_var_file_named_backend_is_an_environment_unless_it_names_another() {
-    let files = "backend-api frontend backend-frontend frontend_backend backend backend-config backend.prod";
+fn a_var_file_named_like_a_backend_is_no_environment_and_gets_a_note_if_nothing_reads_it() {
     let repo =
-        files.split(' ').fold(repo().root("app", ""), |repo, name| repo.files(&format!("app/vars/{name}.tfvars")));
+        repo().root("app", "").files("app/vars/web.tfvars app/vars/web_backend.tfvars app/vars/backend-api.tfvars");
 
-    assert_eq!(repo.names(), ["app:backend-api", "app:frontend"]);
-    assert_eq!(repo.layer("app:frontend").settings.backend_config, ["vars/frontend_backend.tfvars"]);
+    assert_eq!(repo.names(), ["app:web"]);
+    assert_eq!(repo.layer("app:web").settings.backend_config, ["vars/web_backend.tfvars"]);
+    let [note] = repo.discover().unwrap().notes.try_into().unwrap();
+    assert!(note.starts_with("no layer reads `app/vars/backend-api.tfvars`"));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::{
     ids::{IssueNumber, Oid, RunId},
     layers::MergeMethod,
     owners::Owner,
-    policy::{Action, CheckState, IssueState, Stage},
+    policy::{Action, CheckState, Checks, IssueState, Stage},
     report::{notify, once, pace, render::comments},
     store::{
         deployments, notifications,
@@ -183,6 +183,10 @@ impl Publisher<'_> {
         };
         // While it waited, someone may have asked for another plan.
         if report.checks.is_some_and(|checks| checks.apply != CheckState::Success) || pace::is_busy(report) {
+            return Ok(Progress::Later);
+        }
+        let passed = Checks { plan: CheckState::Success, apply: CheckState::Success };
+        if self.twins(report).await?.iter().any(|twin| twin.checks != passed) {
             return Ok(Progress::Later);
         }
         self.fence().await?;

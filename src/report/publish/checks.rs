@@ -9,14 +9,16 @@ use crate::{
         pace,
         render::checks::{self, Annotation, Check, Output},
     },
-    store::check_runs::{self, CheckRun, Written},
+    store::{
+        check_runs::{self, CheckRun, Twin, Written},
+        tasks::{self, Task},
+    },
 };
 
 impl Publisher<'_> {
     pub(super) async fn show_checks(&self, report: &Report) -> anyhow::Result<()> {
         let mut known = check_runs::all(&self.server.db, self.id).await?;
-        // GitHub keeps checks by commit, so what passes for one pull request would pass for any with the same head.
-        let twins = check_runs::twins(&self.server.db, self.change.repo.id, self.id, &report.commit).await?;
+        let twins = self.twins(report).await?;
         let checks = report.checks.filter(|_| report.stage == Stage::Open || twins.is_empty());
         for check in [Check::Plan, Check::Apply] {
             let Some(state) = checks.map(|checks| check.state(checks)) else { continue };
@@ -26,10 +28,15 @@ impl Publisher<'_> {
             for commit in [&report.commit].into_iter().chain(&report.queue_commit) {
                 let same = |run: &CheckRun| run.commit == commit.as_str() && run.name == check.name();
                 let before = match known.iter().position(same) {
-                    Some(place) => self.actual(&known.swap_remove(place)).await?,
+                    Some(place) => self.newest(&known.swap_remove(place)).await?,
                     None => None,
                 };
-                let run = CheckRun { commit: commit.to_string(), name: check.name().to_owned(), written: None };
+                let run = CheckRun {
+                    commit: commit.to_string(),
+                    name: check.name().to_owned(),
+                    written: None,
+                    left_behind: None,
+                };
                 // The queue's commit has no twin, and findings belong in the pull request's files.
                 match held.take() {
                     Some(held) => self.show_check(run, before, CheckState::ActionRequired, &held, report).await?,
@@ -39,16 +46,48 @@ impl Publisher<'_> {
             }
         }
         for run in known {
-            if let Some(Written { id, state: CheckState::InProgress, .. }) = self.actual(&run).await? {
-                let output = Output::abandoned();
-                self.fence().await?;
-                check_runs::save(&self.server.db, self.id, &CheckRun { written: None, ..run.clone() }).await?;
-                let update = update(CheckState::Cancelled, &output, &[], self.context.dashboard);
-                self.github.update_check_run(id, &update).await?;
-            }
-            check_runs::forget(&self.server.db, self.id, &run).await?;
+            self.leave(&run).await?;
         }
         Ok(())
+    }
+
+    /// GitHub keeps checks by commit, so what passes for this pull request would pass for these.
+    pub(super) async fn twins(&self, report: &Report) -> sqlx::Result<Vec<Twin>> {
+        check_runs::twins(&self.server.db, self.change.repo.id, self.id, &report.commit).await
+    }
+
+    async fn leave(&self, run: &CheckRun) -> anyhow::Result<()> {
+        let written = self.actual(run).await?;
+        if let Some(written) = &written {
+            self.abandon(run, written).await?;
+        }
+        let mut tx = self.server.db.begin().await?;
+        if let Some(Written { id, .. }) = written {
+            for twin in check_runs::leave_behind(&mut *tx, self.change.repo.id, self.id, run, id).await? {
+                tasks::want(&mut *tx, Task::Publish(twin)).await?;
+            }
+        }
+        check_runs::forget(&mut *tx, self.id, run).await?;
+        Ok(tx.commit().await?)
+    }
+
+    async fn abandon(&self, run: &CheckRun, written: &Written) -> anyhow::Result<()> {
+        if written.state == CheckState::InProgress {
+            let output = Output::abandoned();
+            self.fence().await?;
+            check_runs::save(&self.server.db, self.id, &CheckRun { written: None, ..run.clone() }).await?;
+            let update = update(CheckState::Cancelled, &output, &[], self.context.dashboard);
+            self.github.update_check_run(written.id, &update).await?;
+        }
+        Ok(())
+    }
+
+    /// None also if another change has left a newer run, which only a new one can take the place of.
+    async fn newest(&self, run: &CheckRun) -> anyhow::Result<Option<Written>> {
+        match self.actual(run).await? {
+            Some(written) if run.left_behind > Some(written.id) => self.abandon(run, &written).await.map(|()| None),
+            written => Ok(written),
+        }
     }
 
     /// After a write that failed, only a run in progress is taken up again: a completed one may lack annotations.

@@ -11,6 +11,7 @@ mod planning;
 mod recipes;
 mod removal;
 mod replanning;
+mod shared_heads;
 mod timing;
 mod tracked_branch;
 mod workflows;

@@ -45,36 +45,6 @@ fn a_branch_per_environment() {
 }
 
 #[test]
-fn a_head_that_is_proposed_to_two_branches_passes_only_for_both() {
-    let world = World::create();
-    let repo = live(&world, &[STAGING, APP], config(recipe("A branch per environment", "yaml")));
-    DAVE.resets(&repo, "production", &repo.tip("main"));
-    ALICE.pushes_to(&repo, "release", layers(&[STAGING, APP], "v2"));
-    let propose = |base| {
-        planned(&world, ALICE.proposes(&repo, [], Proposal { base, branch: Some("release"), ..Proposal::default() }))
-    };
-    let (production, staging) = (propose("production"), propose("main"));
-    let outcome = || {
-        world.settle();
-        staging.check(APPLY).unwrap().conclusion
-    };
-
-    BOB.reviews(&staging, Verdict::Approved);
-    assert_shows(&world, &staging, [(STAGING, "ready")]);
-    assert_eq!(outcome().as_deref(), Some("action_required"));
-    assert_holds(&repo.published(), &format!("#{} has the same head", production.number));
-
-    ALICE.closes(&production);
-    assert_eq!(outcome().as_deref(), Some("success"));
-
-    ALICE.reopens(&production);
-    assert_shows(&world, &production, [(APP, "needs approval")]);
-    ALICE.merges(&staging);
-    assert_live(&world, STAGING, "v2", 1);
-    assert_eq!(outcome().as_deref(), Some("action_required"));
-}
-
-#[test]
 fn a_var_file_per_environment() {
     let code = |suffix: &str| {
         let value = hcl::output("value", &format!("\"${{var.size}}-{suffix}\""));

@@ -58,7 +58,8 @@ fn a_plan_that_was_made_on_the_first_schema_is_applied_on_the_newest() {
     pull.wait_status("app", "needs approval");
     world.settle();
     server.stop();
-    let undo = "ALTER TABLE changes DROP queued_at; DELETE FROM _sqlx_migrations WHERE version > 4";
+    let undo = "ALTER TABLE changes DROP queued_at, DROP shown_commit; ALTER TABLE check_runs DROP left_behind;
+                DELETE FROM _sqlx_migrations WHERE version > 4";
     world.database.execute(undo).unwrap();
 
     server.restart();
@@ -66,6 +67,29 @@ fn a_plan_that_was_made_on_the_first_schema_is_applied_on_the_newest() {
 
     pull.wait_status("app", "applied");
     assert_eq!(world.plans("app"), 1);
+}
+
+#[test]
+fn what_an_earlier_discovery_found_is_read_anew_and_makes_no_pending_change() {
+    let world = World::create();
+    let server = world.server().start();
+    let repo = world.deployed(layer("app", "v1"));
+    world.settle();
+    server.stop();
+    let records = || world.database.rows("SELECT record FROM layers");
+    let found = records();
+    let no_rules_in_0_1_0 = "04041a39e9767c77f7fc63538c94ad54c941e29bd62a274dfd5f8d26ddecbc95";
+    let earlier = format!(
+        r#"UPDATE repos SET standing = standing || '{{"platform_rules": "{no_rules_in_0_1_0}"}}';
+           UPDATE layers SET record = record || '{{"tip": "other", "baseline_digest": "other"}}'"#
+    );
+    world.database.execute(&earlier).unwrap();
+
+    server.restart();
+
+    wait_until("the layer to be read anew", || records() == found);
+    world.settle();
+    assert_eq!((repo.issues("").len(), world.plans("app")), (0, 0));
 }
 
 #[test]
