@@ -134,6 +134,11 @@ mod tests {
     }
 
     #[test]
+    fn a_file_system_with_no_free_block_has_no_room_for_runs() {
+        assert!(has_disk(&std::env::temp_dir()) && !has_disk(Path::new("/proc")));
+    }
+
+    #[test]
     fn a_control_group_has_its_file_cache_to_spare() {
         let group = tempfile::tempdir().unwrap();
         let names = ["memory.max", "memory.current", ""];

@@ -197,3 +197,15 @@ fn outdated_lists_what_is_behind_and_a_failing_registry_costs_only_its_own_rows(
 fn outdated_passes_its_check_when_nothing_is_behind() {
     says(&Checkout::new(layer("app", "v1")).terrace(&["outdated", "--check"]).succeeds(), &["up to date"]);
 }
+
+#[test]
+fn terragrunt_as_the_default_engine_leaves_a_plain_root_to_an_engine() {
+    let checkout = Checkout::new(file(
+        "app/main.tf",
+        "terraform {\n  backend \"local\" {}\n}\n\noutput \"it\" {\n  value = 1\n}\n",
+    ));
+
+    let planned = checkout.env("TERRACE_ENGINE", "terragrunt").terrace(&["plan"]).stdout;
+
+    assert!(planned.contains("Changes to Outputs"), "{planned}");
+}

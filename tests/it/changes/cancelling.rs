@@ -7,10 +7,7 @@ use crate::kit::server::Process;
 fn cancelling_an_apply_leaves_no_process_and_no_state_lock_and_ends_later_requests() {
     let world = World::create();
     let gate = world.gate("apply");
-    let repo = live(&world, &[FIRST, SECOND], []);
-    let pull = planned(&world, ALICE.opens(&repo, layer(FIRST, "v2").with(gate.in_apply()) + layer(SECOND, "v2")));
-    BOB.approves(&pull);
-    gate.wait_arrivals(1);
+    let pull = applying_the_first(&world, &gate);
     let running = world.servers()[0].descendants();
     assert!(running.iter().any(|process| process.name == "curl"));
 

@@ -138,10 +138,7 @@ fn closing_during_an_apply_ends_the_lock_only_after_it() {
 fn merging_during_an_apply_applies_nothing_twice() {
     let world = World::create();
     let gate = world.gate("apply");
-    let repo = live(&world, &[FIRST, SECOND], []);
-    let pull = planned(&world, ALICE.opens(&repo, layer(FIRST, "v2").with(gate.in_apply()) + layer(SECOND, "v2")));
-    BOB.approves(&pull);
-    gate.wait_arrivals(1);
+    let pull = applying_the_first(&world, &gate);
 
     ALICE.merges_by(&pull, MergeMethod::Rebase);
     world.settle();
@@ -150,7 +147,7 @@ fn merging_during_an_apply_applies_nothing_twice() {
     assert_shows(&world, &pull, [(FIRST, "applied"), (SECOND, "applied")]);
     assert_live(&world, FIRST, "v2", 1);
     assert_eq!(world.plans(FIRST), 1);
-    assert!(repo.issues("").is_empty());
+    assert!(pull.repo.issues("").is_empty());
 }
 
 #[test]

@@ -53,6 +53,16 @@ fn planned(world: &World, pull: Pull) -> Pull {
     pull
 }
 
+/// `FIRST` and `SECOND` are approved, and the apply of the first has reached the gate.
+#[track_caller]
+fn applying_the_first(world: &World, gate: &Gate) -> Pull {
+    let repo = live(world, &[FIRST, SECOND], []);
+    let pull = planned(world, ALICE.opens(&repo, layer(FIRST, "v2").with(gate.in_apply()) + layer(SECOND, "v2")));
+    BOB.approves(&pull);
+    gate.wait_arrivals(1);
+    pull
+}
+
 /// Once Terrace has done all that it is going to, the table holds exactly these rows.
 #[track_caller]
 fn assert_shows<const N: usize>(world: &World, on: &Conversation, statuses: [(&str, &str); N]) {

@@ -18,7 +18,7 @@ fn a_run_has_no_capabilities_and_reads_neither_hidden_files_nor_the_servers_envi
     symlink(shelf.join("config.yml"), shelf.join("link")).unwrap();
     let server = world
         .server()
-        .env("TERRACE_SANDBOX_PATHS", format!("{},{}:rw", shelf.display(), outbox.path().display()))
+        .env("TERRACE_SANDBOX_PATHS", format!("{}:ro,{}:rw", shelf.display(), outbox.path().display()))
         .env("TERRACE_CONFIG", shelf.join("config.yml").display())
         .env("TERRACE_DATA_DIR", shelf.join("data").display())
         .start();
