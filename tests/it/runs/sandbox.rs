@@ -18,7 +18,7 @@ fn a_run_has_no_capabilities_and_reads_neither_hidden_files_nor_the_servers_envi
     symlink(shelf.join("config.yml"), shelf.join("link")).unwrap();
     let server = world
         .server()
-        .env("TERRACE_SANDBOX_PATHS", format!("{}:ro,{}:rw", shelf.display(), outbox.path().display()))
+        .env("TERRACE_SANDBOX_PATHS", format!("{},{}:rw", shelf.display(), outbox.path().display()))
         .env("TERRACE_CONFIG", shelf.join("config.yml").display())
         .env("TERRACE_DATA_DIR", shelf.join("data").display())
         .start();
@@ -94,4 +94,11 @@ fn providers_do_without_tls_only_where_no_run_can_reach_a_socket_outside_its_fol
     // To curl, 28 is a server that does not answer, and 7 one that cannot be reached.
     let expected = if listener.accept().is_ok() { "28\n" } else { "7 1\n" };
     assert_eq!(fs::read_to_string(report).unwrap(), expected);
+}
+
+#[test]
+fn a_sandbox_path_with_ro_is_the_same_as_one_without() {
+    let parse = |text: &str| text.parse::<terrace::settings::SandboxPath>().unwrap();
+
+    assert_eq!(parse("/opt/tools:ro"), parse("/opt/tools"));
 }
