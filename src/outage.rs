@@ -24,7 +24,7 @@ pub fn is_outage(error: &anyhow::Error) -> bool {
         return matches!(error, github::Error::Unavailable { .. });
     }
     if let Some(error) = error.downcast_ref() {
-        return !store::is_refusal(error);
+        return !store::storable::is_refusal(error);
     }
     error.is::<Fetching>()
         && match error.downcast_ref() {

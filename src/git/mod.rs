@@ -32,6 +32,8 @@ static CATALOGS: Cache<(PathBuf, Oid, Digest), Arc<Catalog>> = Cache::new(200_00
 
 /// What a layer weighs besides its inputs.
 const LAYER_WEIGHT: usize = 20;
+/// Small ones are quickly made again. At their true weight, hundreds that nobody asks for any more would pile up.
+const LEAST_WEIGHT: usize = 2_000;
 
 /// The longest link that Linux can store.
 const MAX_LINK_BYTES: usize = 4095;
@@ -80,7 +82,7 @@ impl Repository {
         }
         let listing = self.0.run(&["ls-tree", "-r", "-z", "--full-tree", "--end-of-options", treeish]).await?;
         let tree = Arc::new(self.with_blobs(move |blobs| read_listing(&listing, blobs)).await??);
-        TREES.put(key, tree.clone(), tree.iter().len() + 1);
+        TREES.put(key, tree.clone(), tree.iter().len().max(LEAST_WEIGHT));
         Ok(tree)
     }
 
@@ -125,7 +127,7 @@ impl Repository {
         let catalog = self.discover(self.tree(treeish).await?, config, platform_rules).await?.map(Arc::new);
         if let Ok(catalog) = &catalog {
             let paths: usize = catalog.layers().iter().map(|layer| layer.inputs.paths().len() + LAYER_WEIGHT).sum();
-            CATALOGS.put(key, catalog.clone(), paths + 10);
+            CATALOGS.put(key, catalog.clone(), paths.max(LEAST_WEIGHT));
         }
         Ok(catalog)
     }

@@ -42,7 +42,6 @@ type Installation = (Arc<Client>, Arc<Tokens>);
 #[derive(Clone, Debug, Deserialize)]
 pub struct Identity {
     pub id: i64,
-    /// Its comments are by `<slug>[bot]`.
     pub slug: String,
     /// The owner's login, or nothing for an App that an enterprise owns.
     #[serde(deserialize_with = "login")]
@@ -52,6 +51,18 @@ pub struct Identity {
     pub permissions: BTreeMap<String, String>,
     #[serde(default)]
     pub events: BTreeSet<String>,
+}
+
+impl Identity {
+    /// The account by which the App writes.
+    pub fn login(&self) -> String {
+        format!("{}[bot]", self.slug)
+    }
+
+    /// Anyone can copy a marker, so only its author shows that a text is the App's own.
+    pub fn is(&self, person: Option<&Person>) -> bool {
+        person.is_some_and(|person| person.login.eq_ignore_ascii_case(&self.login()))
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

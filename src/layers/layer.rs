@@ -49,8 +49,6 @@ pub struct Dependencies {
     pub providers: BTreeSet<ProviderRequirement>,
     /// Also a Terragrunt unit's remote source.
     pub modules: BTreeSet<RemoteModule>,
-    /// The version managers' files that apply to the layer's folder, nearest first.
-    pub pin_files: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

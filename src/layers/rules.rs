@@ -65,6 +65,26 @@ pub enum Engine {
     Terragrunt,
 }
 
+/// Pins the versions of several programs, as asdf and mise read it.
+pub const TOOL_VERSIONS: &str = ".tool-versions";
+
+impl Engine {
+    pub const ALL: [Self; 3] = [Self::Tofu, Self::Terraform, Self::Terragrunt];
+
+    /// What version managers call it.
+    pub fn project(self) -> &'static str {
+        match self {
+            Self::Tofu => "opentofu",
+            Self::Terraform => "terraform",
+            Self::Terragrunt => "terragrunt",
+        }
+    }
+
+    pub fn pin_file(self) -> String {
+        format!(".{}-version", self.project())
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {

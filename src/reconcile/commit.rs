@@ -95,22 +95,32 @@ impl Pass<'_> {
         for action in &effects.actions {
             store::outbox::push(&mut *tx, change_id, action).await?;
         }
-        let is_new = shown != Some(&decision.report);
-        if is_new {
-            store::changes::save_report(&mut tx, change_id, &decision.report).await?;
-        }
-        if is_new || !effects.actions.is_empty() {
+        if shown != Some(&decision.report) {
+            self.replace_report(&mut tx, change_id, shown, &decision.report).await?;
+        } else if !effects.actions.is_empty() {
             store::tasks::want(&mut *tx, Task::Publish(change_id)).await?;
         }
-        self.tell_twins(&mut tx, change_id, shown, &decision.report).await?;
         if withdrawn {
             store::changes::mark_due(&mut tx, change_id).await?;
         }
         self.commit(tx, decision.ledger, version).await
     }
 
+    /// Stores the report, and has it published.
+    pub async fn replace_report(
+        &self,
+        tx: &mut Tx,
+        change: ChangeId,
+        before: Option<&Report>,
+        now: &Report,
+    ) -> Result<()> {
+        store::changes::save_report(tx, change, now).await?;
+        store::tasks::want(&mut **tx, Task::Publish(change)).await?;
+        self.tell_twins(tx, change, before, now).await
+    }
+
     /// The checks of pull requests with the same head depend on each other.
-    pub async fn tell_twins(&self, tx: &mut Tx, change: ChangeId, before: Option<&Report>, now: &Report) -> Result<()> {
+    async fn tell_twins(&self, tx: &mut Tx, change: ChangeId, before: Option<&Report>, now: &Report) -> Result<()> {
         if before.is_some_and(|it| (it.stage, it.checks, &it.commit) == (now.stage, now.checks, &now.commit)) {
             return Ok(());
         }

@@ -9,11 +9,11 @@ use tracing::{debug, warn};
 use super::events::{Checked, CommentEvent, Envelope, Event, Issue, PullEvent, Push};
 use crate::{
     github::{Comment, Identity},
-    ids::{ChangeId, LayerName, Person, Repo},
+    ids::{ChangeId, LayerName, Repo},
     policy::{Command, Said},
     run::PlanOptions,
     server::Server,
-    store::{self, deliveries::Waiting, tasks::Task},
+    store::{self, deliveries::Waiting, storable, tasks::Task},
 };
 
 const BATCH: i64 = 50;
@@ -56,7 +56,7 @@ pub async fn intake(server: &Server) -> Result<usize> {
         };
         match taken.await {
             Ok(()) => attempt.commit().await?,
-            Err(error) if store::is_refusal(&error) => {
+            Err(error) if storable::is_refusal(&error) => {
                 warn!(delivery.id = delivery.guid, %error, "ignored a delivery that cannot be stored");
                 attempt.rollback().await?;
             }
@@ -73,8 +73,7 @@ pub async fn intake(server: &Server) -> Result<usize> {
 
 pub(super) fn command_in(comment: &Comment, slug: &str) -> Option<Said> {
     let by = comment.user.clone().filter(|user| !user.is_bot())?;
-    // PostgreSQL cannot store a NUL.
-    let command = Command::parse(&comment.body.as_ref()?.replace('\0', "\u{fffd}"), slug)?;
+    let command = Command::parse(&storable::text(comment.body.as_ref()?), slug)?;
     Some(Said { by, at: comment.created_at, comment: Some(comment.id), within: None, command })
 }
 
@@ -86,12 +85,8 @@ struct Taking<'a> {
 }
 
 impl Taking<'_> {
-    fn is_own(&self, person: Option<&Person>) -> bool {
-        person.is_some_and(|person| person.login.strip_suffix("[bot]") == Some(&self.identity.slug))
-    }
-
     fn is_own_doing(&self) -> bool {
-        self.is_own(self.envelope.sender.as_ref())
+        self.identity.is(self.envelope.sender.as_ref())
     }
 
     /// Most deliveries are conversation, or the echo of Terrace's own writes, and cost no query.
@@ -202,7 +197,7 @@ impl Taking<'_> {
         conn: &mut PgConnection,
         issue: &Issue,
     ) -> sqlx::Result<Option<(ChangeId, Option<LayerName>)>> {
-        let Some(body) = issue.body.as_ref().filter(|_| self.is_own(issue.user.as_ref())) else { return Ok(None) };
+        let Some(body) = issue.body.as_ref().filter(|_| self.identity.is(issue.user.as_ref())) else { return Ok(None) };
         let marked = store::creations::marked_in(conn, self.repo.id, body).await?;
         Ok(marked.and_then(|(change, subject)| {
             let layer = subject.strip_prefix(store::creations::ISSUE)?;

@@ -14,7 +14,6 @@ use crate::{
     store::{
         self,
         changes::{Due, Stored},
-        tasks::Task,
     },
 };
 
@@ -40,19 +39,25 @@ impl Pass<'_> {
     async fn defer(&self, due: &Due, error: &anyhow::Error, wait: Duration) -> Result<()> {
         warn!(change.id = %due.id, change.key = %due.key, "cannot decide on a change, and will try again: {error:#}");
         let in_silence = if is_outage(error) { IN_SILENCE_DURING_OUTAGE } else { IN_SILENCE };
-        let stored = store::changes::load(&self.server.db, due.id).await?;
-        let report = self.undecided_head(due, &stored).await?.or_else(|| stored.report.clone());
+        let reports = if due.failures >= in_silence { self.report_of_failure(due, error).await? } else { None };
 
         let mut tx = self.begin().await?;
         store::changes::put_off(&mut *tx, due, Utc::now() + wait).await?;
-        if let Some(mut report) = report.filter(|_| due.failures >= in_silence) {
-            report.stop = Some(Stop::Unreadable(format!("{error:#}")));
-            report.checks = report.checks.map(|_| Checks { plan: CheckState::Failure, apply: CheckState::Failure });
-            store::changes::save_report(&mut tx, due.id, &report).await?;
-            store::tasks::want(&mut *tx, Task::Publish(due.id)).await?;
-            self.tell_twins(&mut tx, due.id, stored.report.as_ref(), &report).await?;
+        if let Some((before, now)) = reports {
+            self.replace_report(&mut tx, due.id, before.as_ref(), &now).await?;
         }
         Ok(tx.commit().await?)
+    }
+
+    /// The stored report, and the one to take its place. None if there is nowhere to show one.
+    async fn report_of_failure(&self, due: &Due, error: &anyhow::Error) -> Result<Option<(Option<Report>, Report)>> {
+        let stored = store::changes::load(&self.server.db, due.id).await?;
+        let Some(mut report) = self.undecided_head(due, &stored).await?.or_else(|| stored.report.clone()) else {
+            return Ok(None);
+        };
+        report.stop = Some(Stop::Unreadable(format!("{error:#}")));
+        report.checks = report.checks.map(|_| Checks { plan: CheckState::Failure, apply: CheckState::Failure });
+        Ok(Some((stored.report, report)))
     }
 
     /// An empty report for a pull request's head that a webhook has named, and that was never decided on.

@@ -175,7 +175,7 @@ impl<'a> Command<'a> {
             // SAFETY: one system call between fork and exec.
             unsafe {
                 command.pre_exec(|| {
-                    nix::libc::nice(15);
+                    nix::libc::nice(10);
                     Ok(())
                 })
             };

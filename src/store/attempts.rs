@@ -92,6 +92,15 @@ pub async fn end(tx: &mut PgConnection, attempt: Attempt, outcome: &Outcome, pla
     Ok(query.execute(tx).await?.rows_affected() > 0)
 }
 
+/// Keeps an ended apply's log open, for as long as its worker lives.
+pub async fn begin_backup(conn: impl PgExecutor<'_>, run: RunId) -> Result<()> {
+    sqlx::query("UPDATE runs SET backing_up = true WHERE id = $1").bind(run).execute(conn).await.map(drop)
+}
+
+pub async fn end_backup(conn: impl PgExecutor<'_>, run: RunId) -> Result<()> {
+    sqlx::query("UPDATE runs SET backing_up = false WHERE id = $1").bind(run).execute(conn).await.map(drop)
+}
+
 /// Why an attempt ends without a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abandoned {

@@ -27,6 +27,7 @@ pub struct Due {
     pub has_news: bool,
     /// Whether the time that it set for another look has come.
     pub woken: bool,
+    pub look_at: Option<DateTime<Utc>>,
     pub heard_at: DateTime<Utc>,
     pub failures: i32,
     pub commands: Vec<i64>,
@@ -138,7 +139,7 @@ pub async fn watching(conn: impl PgExecutor<'_>, repo: RepoId, states: Option<&[
 /// First those that people have just done something to, and otherwise those that have waited longest.
 pub async fn due(conn: impl PgExecutor<'_>, repo: RepoId, limit: i64) -> Result<Vec<Due>> {
     let sql = "SELECT id, key, wanted, heard, heard > fetched AS has_news, coalesce(look_at <= now(), false) AS woken,
-                   heard_at, failures,
+                   look_at, heard_at, failures,
                    array(SELECT seq FROM commands WHERE change_id = id AND NOT handled ORDER BY seq LIMIT 100) AS commands
                FROM changes WHERE repo_id = $1 AND (wanted > decided OR look_at <= now())
                ORDER BY heard > fetched DESC, updated_at LIMIT $2";
@@ -163,7 +164,7 @@ pub async fn showings(conn: impl PgExecutor<'_>, change: ChangeId) -> Result<BTr
     Ok(rows.into_iter().map(|(sight, at)| (Sight(sight), at)).collect())
 }
 
-/// Commands that are left over keep it due.
+/// Commands that are left over keep it due, and so does a look that was asked for while it was being decided.
 pub async fn save(
     conn: impl PgExecutor<'_>,
     due: &Due,
@@ -172,7 +173,8 @@ pub async fn save(
     look_at: Option<DateTime<Utc>>,
 ) -> Result<()> {
     let sql = "UPDATE changes SET decided = $2, fetched = $3, facts = $4, state = $5::jsonb, active = $6, watching = $7,
-                   look_at = $8, failures = 0, updated_at = now(), wanted = wanted + left_over, heard = heard + left_over
+                   look_at = least(nullif(look_at, $9), $8),
+                   failures = 0, updated_at = now(), wanted = wanted + left_over, heard = heard + left_over
                FROM (SELECT least(count(*), 1) AS left_over FROM commands WHERE change_id = $1 AND NOT handled) AS counted
                WHERE id = $1";
     let watching: Vec<_> = decision.watching.iter().map(|state| state.as_str()).collect();
@@ -182,6 +184,7 @@ pub async fn save(
         .bind(decision.active)
         .bind(watching)
         .bind(look_at)
+        .bind(due.look_at)
         .execute(conn)
         .await
         .map(drop)

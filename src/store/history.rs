@@ -6,7 +6,6 @@ use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use serde_json::Value;
 use sqlx::{Encode, FromRow, PgExecutor, PgPool, Postgres, QueryBuilder, Result, Type, postgres::PgRow};
 
-use super::logs::Chunk;
 use crate::{
     ids::{IssueNumber, Repo, RepoId, RunId},
     policy::Row,
@@ -142,22 +141,6 @@ pub async fn story(conn: impl PgExecutor<'_>, run: RunId) -> Result<RunStory> {
          WHERE runs.id = "
     ));
     sql.push_bind(run).build_query_as().fetch_one(conn).await
-}
-
-/// The chunks that follow that position, and whether the run had ended before they were read.
-pub async fn log_after(conn: &PgPool, run: RunId, position: i64, limit: i64) -> Result<(Vec<Chunk>, bool)> {
-    let ended = sqlx::query_scalar("SELECT state = 'ended' FROM runs WHERE id = $1").bind(run).fetch_one(conn).await?;
-    let sql = "SELECT position, text FROM logs WHERE run_id = $1 AND position > $2 ORDER BY position LIMIT $3";
-    Ok((sqlx::query_as(sql).bind(run).bind(position).bind(limit).fetch_all(conn).await?, ended))
-}
-
-/// The last chunks, which hold at least so many bytes if the log does.
-pub async fn log_tail(conn: impl PgExecutor<'_>, run: RunId, bytes: i64) -> Result<Vec<Chunk>> {
-    let sql = "SELECT position, text FROM (
-                   SELECT *, sum(octet_length(text)) OVER (ORDER BY position DESC) - octet_length(text) AS later
-                   FROM logs WHERE run_id = $1
-               ) AS chunks WHERE later < $2 ORDER BY position";
-    sqlx::query_as(sql).bind(run).bind(bytes).fetch_all(conn).await
 }
 
 /// A query that holds only the conditions that were asked for, so that it can use their index.

@@ -11,10 +11,33 @@ pub struct Chunk {
     pub text: String,
 }
 
-/// The chunks that follow that position, in order. The first follows 0.
-pub async fn after(conn: impl PgExecutor<'_>, run: RunId, position: i64) -> Result<Vec<Chunk>> {
-    let sql = "SELECT position, text FROM logs WHERE run_id = $1 AND position > $2 ORDER BY position";
-    sqlx::query_as(sql).bind(run).bind(position).fetch_all(conn).await
+#[derive(sqlx::FromRow)]
+pub struct End {
+    pub ended: bool,
+    /// A worker that still lives is taking the state backup.
+    pub backing_up: bool,
+}
+
+pub async fn end(conn: impl PgExecutor<'_>, run: RunId) -> Result<End> {
+    let sql = "SELECT state = 'ended' AS ended,
+                   backing_up AND EXISTS (SELECT FROM workers WHERE id = worker_id AND alive_until > now()) AS backing_up
+               FROM runs WHERE id = $1";
+    sqlx::query_as(sql).bind(run).fetch_one(conn).await
+}
+
+/// The chunks that follow that position. The first follows 0.
+pub async fn after(conn: impl PgExecutor<'_>, run: RunId, position: i64, limit: i64) -> Result<Vec<Chunk>> {
+    let sql = "SELECT position, text FROM logs WHERE run_id = $1 AND position > $2 ORDER BY position LIMIT $3";
+    sqlx::query_as(sql).bind(run).bind(position).bind(limit).fetch_all(conn).await
+}
+
+/// The last chunks, which hold at least so many bytes if the log does.
+pub async fn tail(conn: impl PgExecutor<'_>, run: RunId, bytes: i64) -> Result<Vec<Chunk>> {
+    let sql = "SELECT position, text FROM (
+                   SELECT *, sum(octet_length(text)) OVER (ORDER BY position DESC) - octet_length(text) AS later
+                   FROM logs WHERE run_id = $1
+               ) AS chunks WHERE later < $2 ORDER BY position";
+    sqlx::query_as(sql).bind(run).bind(bytes).fetch_all(conn).await
 }
 
 /// Adds to the log, unless another attempt has begun. `offset` counts the bytes that this attempt has added so far,

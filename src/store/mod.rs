@@ -26,8 +26,6 @@ pub mod retention;
 pub mod runs;
 pub mod secrets;
 pub mod sessions;
-mod storable;
+pub mod storable;
 pub mod tasks;
 pub mod workers;
-
-pub use storable::is_refusal;

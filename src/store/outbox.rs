@@ -18,8 +18,9 @@ pub async fn push(conn: impl PgExecutor<'_>, change: ChangeId, action: &Action) 
     sqlx::query(sql).bind(change).bind(Json(action)).execute(conn).await.map(drop)
 }
 
-pub async fn waiting(conn: impl PgExecutor<'_>, change: ChangeId) -> Result<Vec<Entry>> {
-    sqlx::query_as("SELECT id, action FROM outbox WHERE change_id = $1 ORDER BY id").bind(change).fetch_all(conn).await
+pub async fn up_to(conn: impl PgExecutor<'_>, change: ChangeId, last: i64) -> Result<Vec<Entry>> {
+    let sql = "SELECT id, action FROM outbox WHERE change_id = $1 AND id <= $2 ORDER BY id";
+    sqlx::query_as(sql).bind(change).bind(last).fetch_all(conn).await
 }
 
 /// Notes that GitHub will not have it yet, and returns since when that is so.

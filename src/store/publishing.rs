@@ -23,12 +23,15 @@ pub struct Change {
     pub report: Option<Report>,
     #[sqlx(json(nullable))]
     pub pace: Option<Pace>,
+    /// The newest entry that was in the outbox together with this report.
+    pub outbox_ends: Option<i64>,
     /// By the database's clock, which is the one that wakes tasks.
     pub now: DateTime<Utc>,
 }
 
 pub async fn change(conn: impl PgExecutor<'_>, id: ChangeId) -> Result<Change> {
-    let sql = "SELECT repos.id, installation_id, full_name, installed, active, number, report, pace, now()
+    let sql = "SELECT repos.id, installation_id, full_name, installed, active, number, report, pace, now(),
+                   (SELECT max(id) FROM outbox WHERE change_id = $1) AS outbox_ends
                FROM changes JOIN repos ON repos.id = repo_id LEFT JOIN paces ON change_id = changes.id
                WHERE changes.id = $1";
     sqlx::query_as(sql).bind(id).fetch_one(conn).await

@@ -14,8 +14,9 @@ use crate::{
     store::{
         attempts::{self, Claimed},
         backups::NewBackup,
-        changes, is_refusal,
+        changes,
         plans::{self, Binding},
+        storable::is_refusal,
     },
 };
 
@@ -24,6 +25,7 @@ pub enum Yield {
     Nothing,
     Plan { text: String, sealed: Vec<u8> },
     State(NewBackup),
+    BackupToCome,
 }
 
 pub fn binding(run: &Claimed, plan: RunId) -> Binding {
@@ -58,6 +60,7 @@ async fn write(server: &Server, run: &Claimed, outcome: &Outcome, with: &Yield) 
         Yield::Nothing => {}
         Yield::Plan { sealed, .. } => plans::save(&mut *tx, run.attempt.run, sealed).await?,
         Yield::State(backup) => backups::save(server, &mut tx, run.attempt.run, backup).await?,
+        Yield::BackupToCome => attempts::begin_backup(&mut *tx, run.attempt.run).await?,
     }
     if let Job::Apply { plan } = run.spec.job {
         plans::delete(&mut *tx, plan).await?;
@@ -71,10 +74,14 @@ pub async fn seal_state(server: &Arc<Server>, run: &Claimed, state: Vec<u8>, err
     tokio::task::spawn_blocking(move || backups::seal(&server.keyring, repo, run, &state, errored)).await?
 }
 
-pub async fn backup(server: &Server, run: &Claimed, backup: &NewBackup) {
+/// Ends the wait that `Yield::BackupToCome` began, also if no backup could be taken.
+pub async fn backup(server: &Server, run: &Claimed, backup: Option<&NewBackup>) {
     until_stored("store a state backup", || async {
         let mut tx = server.db.begin().await?;
-        backups::save(server, &mut tx, run.attempt.run, backup).await?;
+        attempts::end_backup(&mut *tx, run.attempt.run).await?;
+        if let Some(backup) = backup {
+            backups::save(server, &mut tx, run.attempt.run, backup).await?;
+        }
         tx.commit().await
     })
     .await;

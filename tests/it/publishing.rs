@@ -43,8 +43,10 @@ fn a_comment_that_lands_after_its_worker_died_is_not_posted_again() {
 
     let looked = || world.github.calls(r"GET .*/issues/\d+/comments$").len();
     let before = looked();
-    world.server().env("TERRACE_LEASE_SECONDS", 2).start();
     first.kill();
+    // However long the next server takes to start, the request counts as still on its way.
+    world.database.execute("UPDATE creations SET sent_at = now() + interval '1 hour'").unwrap();
+    world.server().env("TERRACE_LEASE_SECONDS", 2).start();
     wait_until("the other worker to look twice", || looked() >= before + 2);
     slow.open();
 
@@ -106,11 +108,26 @@ fn a_command_on_an_issue_whose_number_terrace_has_yet_to_hear_is_answered() {
 
     let issue = repo.wait_issue("app");
     BOB.says(&issue, "terrace help");
-    let waiting = "SELECT count(*) FROM deliveries WHERE payload IS NOT NULL";
-    wait_until("the comment to be taken in", || world.database.count(waiting) == 0);
+    world.wait_deliveries_taken_in();
     search.open();
 
     issue.wait_message("terrace force-unlock");
+}
+
+#[test]
+fn an_issue_that_is_closed_before_terrace_hears_its_number_is_reopened() {
+    let world = World::create();
+    let repo = world.repo(layer("app", "v1"));
+    let answer = world.github.delay_answer("POST .*/issues$");
+    ALICE.pushes_to(&repo, "main", layer("app", "v2"));
+    let issue = repo.wait_issue("app");
+
+    ALICE.closes(&issue);
+    world.wait_deliveries_taken_in();
+    answer.open();
+
+    world.settle();
+    assert!(issue.is_open());
 }
 
 #[test]

@@ -153,13 +153,13 @@ fn answer(store: &Mutex<Store>, request: Request) -> Reply {
     let name = state_of(&request);
     if request.path.starts_with("/gate/") {
         let gate = lock(store).gates.get(&name).cloned();
-        let passed = gate.is_some_and(|gate| gate.pass());
+        let passed = gate.is_some_and(|gate| gate.pass(&request));
         return if passed { Reply::of_json(200, &empty_state()) } else { Reply::new(400, "the gate failed it") };
     }
     let by_terrace = request.basic_auth().is_none_or(|(user, _)| user != BY_HAND);
     if by_terrace {
         let gate = lock(store).arrive(&request, &name);
-        if gate.is_some_and(|gate| !gate.pass()) {
+        if gate.is_some_and(|gate| !gate.pass(&request)) {
             return Reply::new(500, "the gate failed it");
         }
     }

@@ -2,7 +2,11 @@
 
 use std::sync::{Arc, Condvar, Mutex};
 
-use super::{hcl, lock, wait_until};
+use super::{
+    hcl,
+    http::{Caller, Request},
+    lock, wait_until,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Position {
@@ -16,7 +20,7 @@ enum Position {
 struct Traffic {
     position: Position,
     arrived: usize,
-    left: usize,
+    held: Vec<Caller>,
 }
 
 /// A new gate holds whatever arrives.
@@ -69,7 +73,11 @@ impl Gate {
     }
 
     fn turn(&self, position: Position) {
-        lock(&self.shared.0).position = position;
+        let mut traffic = lock(&self.shared.0);
+        traffic.position = position;
+        if position != Position::Holding {
+            traffic.held.clear();
+        }
         self.shared.1.notify_all();
     }
 
@@ -77,9 +85,9 @@ impl Gate {
         lock(&self.shared.0).arrived
     }
 
+    /// Those who were killed or gave up meanwhile do not count.
     pub fn waiting(&self) -> usize {
-        let traffic = lock(&self.shared.0);
-        traffic.arrived - traffic.left
+        lock(&self.shared.0).held.iter().filter(|caller| caller.is_connected()).count()
     }
 
     #[track_caller]
@@ -88,11 +96,13 @@ impl Gate {
     }
 
     /// Blocks while the gate holds, and tells whether to succeed.
-    pub fn pass(&self) -> bool {
+    pub fn pass(&self, request: &Request) -> bool {
         let mut traffic = lock(&self.shared.0);
         traffic.arrived += 1;
-        let mut traffic = self.shared.1.wait_while(traffic, |traffic| traffic.position == Position::Holding).unwrap();
-        traffic.left += 1;
+        if traffic.position == Position::Holding {
+            traffic.held.push(request.caller.clone());
+        }
+        let traffic = self.shared.1.wait_while(traffic, |traffic| traffic.position == Position::Holding).unwrap();
         traffic.position == Position::Open
     }
 }

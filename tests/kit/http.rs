@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     net::TcpListener,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, Weak},
     time::{Duration, Instant},
 };
 
@@ -30,6 +30,17 @@ pub struct Request {
     pub headers: HeaderMap,
     pub body: Bytes,
     pub at: Instant,
+    pub caller: Caller,
+}
+
+/// Lives as long as the request's handler, which is dropped when the connection ends.
+#[derive(Clone, Debug)]
+pub struct Caller(Weak<()>);
+
+impl Caller {
+    pub fn is_connected(&self) -> bool {
+        self.0.strong_count() > 0
+    }
 }
 
 impl Request {
@@ -123,7 +134,9 @@ pub fn serve_at(listener: TcpListener, answer: impl Fn(Request) -> Reply + Send 
 async fn listen(listener: TcpListener, answer: Arc<dyn Fn(Request) -> Reply + Send + Sync>) {
     let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
         let (path, query) = (uri.path().to_owned(), uri.query().unwrap_or_default().to_owned());
-        let request = Request { method: method.to_string(), path, query, headers, body, at: Instant::now() };
+        let handling = Arc::new(());
+        let caller = Caller(Arc::downgrade(&handling));
+        let request = Request { method: method.to_string(), path, query, headers, body, at: Instant::now(), caller };
         let reply = spawn_blocking(move || answer(request)).await.unwrap();
         if reply.status == Reply::none().status {
             // Ends the connection's task, as a panic would, without the noise.

@@ -34,7 +34,7 @@ pub struct Launch<'a> {
 }
 
 /// A port below those that the system hands out. While the UDP socket is held, no other test takes the same number.
-fn reserve_port() -> UdpSocket {
+pub fn reserve_port() -> UdpSocket {
     wait_for("a free port", || {
         let address = ("127.0.0.1", fastrand::u16(10_000..30_000));
         let reservation = UdpSocket::bind(address).ok()?;

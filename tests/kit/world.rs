@@ -130,6 +130,15 @@ impl World {
         wait_until(&format!("the state {state} to hold {value}"), || self.state(state).value() == Some(value));
     }
 
+    /// For when `settle` would wait for something that the test holds up.
+    #[track_caller]
+    pub fn wait_deliveries_taken_in(&self) {
+        let waiting = "SELECT count(*) FROM deliveries WHERE payload IS NOT NULL";
+        wait_until("every delivery to be taken in", || {
+            self.github.quiet_after().is_some() && self.database.count(waiting) == 0
+        });
+    }
+
     /// Waits until Terrace has nothing left to do but the runs that gates hold. Call it before asserting that
     /// something did not happen.
     #[track_caller]
@@ -143,8 +152,10 @@ impl World {
             (SELECT count(*) FROM changes WHERE (wanted > decided OR look_at <= now() OR failures > 0)
                 AND repo_id IN (SELECT id FROM repos WHERE installed)) +
             (SELECT count(*) FROM tasks WHERE kind = 'publish' AND wake_at < now() + interval '20 seconds') +
-            (SELECT count(*) FROM tasks WHERE kind IN ('reconcile', 'publish') AND (wanted > done OR failures > 0)) AS work,
-            (SELECT count(*) FROM runs WHERE state <> 'ended') AS runs";
+            (SELECT count(*) FROM tasks WHERE kind IN ('reconcile', 'publish') AND (wanted > done OR failures > 0)) +
+            (SELECT count(*) FROM tasks WHERE kind = 'survey' AND wanted > done AND failures = 0) AS work,
+            (SELECT count(*) FROM runs WHERE state <> 'ended'
+                OR backing_up AND worker_id IN (SELECT id FROM workers WHERE alive_until > now())) AS runs";
         let delivered = self.github.quiet_after();
         let left = self.database.rows(query).remove(0);
         left["work"] == 0

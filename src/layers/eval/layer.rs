@@ -4,16 +4,13 @@ use std::rc::Rc;
 
 use super::{At, Found, Value, Walk, because, value::Shape};
 use crate::layers::{
-    Engine, Tool,
+    Engine, TOOL_VERSIONS, Tool,
     hcl::{Expr, Format, Hint},
     module::{is_automatic_var_file, is_local_source},
     path,
     selector::Glob,
     state::Address,
 };
-
-const PIN_FILES: [&str; 3] = [".terraform-version", ".opentofu-version", ".terragrunt-version"];
-const TOOL_LIST: &str = ".tool-versions";
 
 impl Walk<'_, '_> {
     pub fn layer(mut self, extra_inputs: &[Glob]) -> Found {
@@ -123,18 +120,17 @@ impl Walk<'_, '_> {
     /// The nearest of each name applies.
     fn pin_files(&mut self) {
         let is_unit = self.settings.engine == Some(Engine::Terragrunt);
-        let mut names: Vec<_> =
-            PIN_FILES.into_iter().chain([TOOL_LIST]).filter(|name| is_unit || !name.contains("terragrunt")).collect();
+        let engines = Engine::ALL.into_iter().filter(|engine| is_unit || *engine != Engine::Terragrunt);
+        let mut names: Vec<_> = engines.map(Engine::pin_file).chain([TOOL_VERSIONS.to_owned()]).collect();
         let why = because("version pin".into(), &None);
         for dir in path::upwards(&self.dir.clone()) {
             names.retain(|name| {
                 let file = path::child(dir, name);
-                let is_list = *name == TOOL_LIST;
+                let is_list = name == TOOL_VERSIONS;
                 let applies = self.tree.get(&file).is_some()
                     && (!is_list || matches!(self.sources.parse(&file, Format::Tools).value(), Some(Expr::List(tools)) if !tools.is_empty()));
                 if applies {
                     self.follow(&file, &why);
-                    self.found.dependencies.pin_files.push(file);
                 }
                 // A list may leave a tool to one further up.
                 !applies || is_list

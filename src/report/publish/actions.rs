@@ -103,7 +103,7 @@ impl Publisher<'_> {
         if let Some(attempt) = self.once.tried(&subject) {
             let marked = |comment: &github::Comment| {
                 let tag = once::tag(attempt.mark);
-                self.is_own(comment.user.as_ref()) && comment.body.as_ref().is_some_and(|body| body.contains(&tag))
+                self.app.is(comment.user.as_ref()) && comment.body.as_ref().is_some_and(|body| body.contains(&tag))
             };
             if self.github.comments(number, Some(once::since(attempt))).await?.iter().any(marked) {
                 return Ok(());

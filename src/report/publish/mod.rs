@@ -10,7 +10,7 @@ use chrono::TimeDelta;
 use super::{Pace, once::Once, render};
 use crate::{
     github::{self, RepoClient},
-    ids::{ChangeId, Person},
+    ids::ChangeId,
     policy::{Report, Sight},
     server::Server,
     store::{
@@ -38,12 +38,15 @@ struct Publisher<'a> {
 /// The `Publish` task.
 pub async fn publish(server: &Server, claim: &Claim) -> anyhow::Result<()> {
     let Task::Publish(id) = claim.task else { bail!("{:?} is no task to publish", claim.task) };
-    // In this order, so that no comment tells of something that the summary does not show yet.
-    let entries = outbox::waiting(&server.db, id).await?;
     let change = publishing::change(&server.db, id).await?;
     if !change.installed {
         return Ok(());
     }
+    // With more, a comment would tell of what the summary does not show yet. With fewer, an issue would close too soon.
+    let entries = match change.outbox_ends {
+        Some(last) => outbox::up_to(&server.db, id, last).await?,
+        None => Vec::new(),
+    };
     let app = server.github().await;
     let run_url = |run| server.run_url(run);
     let publisher = Publisher {
@@ -108,15 +111,6 @@ impl Publisher<'_> {
 
     fn report(&self) -> Option<&Report> {
         self.change.report.as_ref()
-    }
-
-    fn login(&self) -> String {
-        format!("{}[bot]", self.app.slug)
-    }
-
-    /// Anyone can copy a marker, so only the App's own texts count.
-    fn is_own(&self, author: Option<&Person>) -> bool {
-        author.is_some_and(|author| author.login.eq_ignore_ascii_case(&self.login()))
     }
 }
 

@@ -35,14 +35,14 @@ impl Publisher<'_> {
         let mut all: Summaries = posted.into_iter().map(|posted| (posted.layer.clone(), posted)).collect();
         for attempt in &self.once.earlier {
             let Some(key) = attempt.subject.strip_prefix(ISSUE).filter(|key| !all.contains_key(*key)) else { continue };
-            let issues = match self.github.issues_by(&self.login(), once::since(attempt)).await {
+            let issues = match self.github.issues_by(&self.app.login(), once::since(attempt)).await {
                 Err(error @ github::Error::Unavailable { .. }) => return Err(error.into()),
                 // Where issues cannot be read, none was opened.
                 answer => answer.unwrap_or_default(),
             };
             let marked =
                 |issue: &github::Issue| issue.body.as_ref().is_some_and(|b| b.contains(&once::tag(attempt.mark)));
-            if let Some(issue) = issues.into_iter().find(|issue| self.is_own(issue.user.as_ref()) && marked(issue)) {
+            if let Some(issue) = issues.into_iter().find(|issue| self.app.is(issue.user.as_ref()) && marked(issue)) {
                 let posted = Posted { closed: issue.closed_at.is_some(), ..new(key, issue.number, None) };
                 self.record_issue(&posted).await?;
                 all.insert(key.to_owned(), posted);
@@ -175,7 +175,7 @@ impl Publisher<'_> {
     async fn post_comment(&self, summary: &Summary, needed: bool, all: &mut Summaries) -> anyhow::Result<()> {
         let pull = self.change.number.context("the change has neither a pull request nor an issue")?;
         let is_summary = |comment: &github::Comment| {
-            self.is_own(comment.user.as_ref()) && comment.body.as_ref().is_some_and(|b| b.starts_with(summary::MARKER))
+            self.app.is(comment.user.as_ref()) && comment.body.as_ref().is_some_and(|b| b.starts_with(summary::MARKER))
         };
         let posted = match self.github.comments(pull, None).await?.into_iter().find(is_summary) {
             Some(comment) => {
@@ -214,6 +214,8 @@ impl Publisher<'_> {
             publishing::set_number(&mut *tx, self.id, posted.number).await?;
         }
         publishing::save(&mut *tx, self.id, posted).await?;
+        // Until now, a webhook that told of its being closed or edited found nothing to doubt.
+        publishing::tampered(&mut tx, self.change.repo.id, posted.number).await?;
         if self.is_drift() && self.server.platform.jira.is_some() {
             notifications::push(&mut tx, self.id, &Message::Ticket { key: None }).await?;
         }

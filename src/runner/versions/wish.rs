@@ -7,11 +7,9 @@ use semver::Version;
 
 use super::{Constraint, Error, constraint::parse_version, program_name};
 use crate::{
-    layers::{Engine, RunSettings},
+    layers::{Engine, RunSettings, TOOL_VERSIONS},
     runner::providers::lock,
 };
-
-const TOOL_VERSIONS: &str = ".tool-versions";
 
 /// The versions of one program that would do.
 #[derive(Clone, Debug)]
@@ -92,11 +90,9 @@ fn engine_of_lock_file(text: &str) -> Option<Engine> {
 }
 
 fn pins_in(folder: &Path, read: &impl Fn(&Path) -> Option<String>) -> Vec<Pin> {
-    const NAMES: [(&str, Engine); 3] =
-        [("opentofu", Engine::Tofu), ("terraform", Engine::Terraform), ("terragrunt", Engine::Terragrunt)];
     let mut pins = Vec::new();
-    for (name, engine) in NAMES {
-        let file = folder.join(format!(".{name}-version"));
+    for engine in Engine::ALL {
+        let file = folder.join(engine.pin_file());
         if let Some(text) = read(&file).as_deref().and_then(|text| lines(text).next()) {
             pins.push(Pin { engine, text: text.to_owned(), origin: file.display().to_string() });
         }
@@ -105,8 +101,8 @@ fn pins_in(folder: &Path, read: &impl Fn(&Path) -> Option<String>) -> Vec<Pin> {
     for line in lines(&read(&file).unwrap_or_default()) {
         let mut words = line.split_whitespace();
         let (Some(tool), Some(text)) = (words.next(), words.next()) else { continue };
-        let named = |(name, engine): &(&str, Engine)| [*name, program_name(*engine)].contains(&&*tool.to_lowercase());
-        if let Some((_, engine)) = NAMES.into_iter().find(named) {
+        let named = |engine: &Engine| [engine.project(), program_name(*engine)].contains(&&*tool.to_lowercase());
+        if let Some(engine) = Engine::ALL.into_iter().find(named) {
             pins.push(Pin { engine, text: text.to_owned(), origin: file.display().to_string() });
         }
     }

@@ -10,7 +10,7 @@ async function follow() {
   if (!response.ok) return;
   const part = await response.json();
   // A page that still says "queued" is out of date as soon as there is output.
-  if (part.complete || (part.text && log.dataset.result === "queued")) return location.reload();
+  if (part.ended || (part.text && log.dataset.result === "queued")) return location.reload();
   position = part.position;
   log.append(part.text);
 }

@@ -13,7 +13,7 @@ use crate::{
     run::{CheckResult, Cost, Counts, Level, LossKind, Outcome, PlanSummary},
     store::{
         history::{self, RunFilter, RunLine},
-        logs::Chunk,
+        logs::{self, Chunk},
     },
     web::{Refusal, api},
 };
@@ -107,7 +107,10 @@ pub struct Log {
     pub text: String,
     /// Pass it as `after` to get what follows.
     pub position: i64,
-    /// The run has ended, and nothing follows.
+    /// The run has its result.
+    pub ended: bool,
+    /// The run has ended, an apply's state backup too, and nothing follows. Only a worker that was given up for dead
+    /// and comes back can still add to it.
     pub complete: bool,
 }
 
@@ -246,16 +249,20 @@ impl Check {
 
 impl Log {
     pub async fn after(scope: &Scope, run: RunId, position: i64) -> sqlx::Result<Self> {
-        let (chunks, ended) = history::log_after(&scope.server.db, run, position, CHUNKS_AT_ONCE as i64).await?;
-        Ok(Self { complete: ended && chunks.len() < CHUNKS_AT_ONCE, ..Self::of(chunks, position) })
+        let db = &scope.server.db;
+        // Read first, so that no chunk can come between the last one and the end.
+        let logs::End { ended, backing_up } = logs::end(db, run).await?;
+        let chunks = logs::after(db, run, position, CHUNKS_AT_ONCE as i64).await?;
+        let complete = ended && !backing_up && chunks.len() < CHUNKS_AT_ONCE;
+        Ok(Self { ended, complete, ..Self::of(chunks, position) })
     }
 
     pub async fn tail(scope: &Scope, run: RunId, bytes: usize) -> sqlx::Result<Self> {
-        Ok(Self::of(history::log_tail(&scope.server.db, run, bytes as i64).await?, 0))
+        Ok(Self::of(logs::tail(&scope.server.db, run, bytes as i64).await?, 0))
     }
 
     fn of(chunks: Vec<Chunk>, after: i64) -> Self {
         let position = chunks.last().map_or(after, |chunk| chunk.position);
-        Self { position, text: chunks.into_iter().map(|chunk| chunk.text).collect(), complete: false }
+        Self { position, text: chunks.into_iter().map(|chunk| chunk.text).collect(), ended: false, complete: false }
     }
 }

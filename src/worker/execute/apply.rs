@@ -66,20 +66,25 @@ impl Execution {
         let Worker { server, runner, .. } = &*self.worker;
         let mut log = Log::new(&server.db, self.claimed.attempt, restored.workspace.log());
         let Applied { outcome, backup } = log.during(runner.apply(restored, credentials, self.stop.clone())).await;
-        let (with, later) = match backup {
-            Some(errored @ Backup::Errored(_)) => (self.take(errored).await.map_or(Yield::Nothing, Yield::State), None),
-            other => (Yield::Nothing, other),
-        };
         log.copy().await;
-        let end = async {
-            self.end(Ending::Ended(outcome, with)).await;
-            self.recorded.cancel();
-            self.worker.wakeups.runs.notify_one();
-        };
-        if let ((), Some(backup)) = tokio::join!(end, async { self.take(later?).await }) {
-            record::backup(server, &self.claimed, &backup).await;
+        match backup {
+            None => self.report(outcome, Yield::Nothing).await,
+            Some(errored @ Backup::Errored(_)) => {
+                self.report(outcome, self.take(errored).await.map_or(Yield::Nothing, Yield::State)).await;
+            }
+            Some(in_backend) => {
+                let ((), backup) = tokio::join!(self.report(outcome, Yield::BackupToCome), self.take(in_backend));
+                log.copy().await;
+                record::backup(server, &self.claimed, backup.as_ref()).await;
+            }
         }
-        log.copy().await;
+    }
+
+    /// Stores the outcome, and frees the run's slot.
+    async fn report(&self, outcome: Outcome, with: Yield) {
+        self.end(Ending::Ended(outcome, with)).await;
+        self.recorded.cancel();
+        self.worker.wakeups.runs.notify_one();
     }
 
     async fn take(&self, backup: Backup<'_>) -> Option<NewBackup> {

@@ -74,6 +74,7 @@ fn closing_stops_an_apply_that_is_still_queued_and_needs_no_way_back() {
     let (pull, gate) = approved_while_the_worker_is_busy(&world);
 
     ALICE.closes(&pull);
+    world.wait_deliveries_taken_in();
     gate.open();
 
     assert_live(&world, APP, "v1", 0);

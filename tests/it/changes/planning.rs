@@ -72,9 +72,9 @@ fn the_checks_of_a_head_that_was_replaced_mid_plan_end() {
     pull.wait_check(PLAN, "in_progress");
 
     ALICE.pushes(&pull, layer(APP, "v3"));
+    pull.wait_showing(APP, "needs approval", "v3");
     gate.open();
 
-    pull.wait_showing(APP, "needs approval", "v3");
     world.settle();
     for name in [PLAN, APPLY] {
         let ended = repo.check(&old, name).unwrap().conclusion;

@@ -101,6 +101,23 @@ fn a_commit_status_is_noticed_as_soon_as_it_passes() {
 }
 
 #[test]
+fn a_status_that_fails_while_terrace_reads_an_older_one_is_not_missed() {
+    let world = World::create();
+    let repo = live(&world, &[APP], rules(["{match: prod, require: [checks_passed]}"]));
+    let pull = planned(&world, ALICE.opens(&repo, layer(APP, "v2")));
+    let answer = world.github.delay_answer("GET .*/status$");
+    repo.post_status(&pull.head(), "ci/build", "success");
+    answer.wait_arrivals(1);
+
+    repo.post_status(&pull.head(), "ci/build", "failure");
+    world.wait_deliveries_taken_in();
+    answer.open();
+
+    world.settle();
+    assert_eq!(pull.status(APP), "blocked");
+}
+
+#[test]
 fn an_open_thread_beyond_the_first_hundred_blocks_too() {
     let world = World::create();
     let pull = proposed(&world, &[APP], rules(["{match: prod, require: [resolved_threads]}"]));

@@ -187,7 +187,7 @@ fn a_tool_that_is_missing_or_hangs_is_named() {
     let absent = Branch::new("{name: style, command: [no-such-linter]}", Files::default());
     says(&absent.plan(layer("app", "v2")).fails(), &["no-such-linter is not installed"]);
 
-    let slow = rules(["{match: '**', timeout: 5s, checks: [{name: slow, command: [sleep, '600']}]}"]);
+    let slow = rules(["{match: '**', timeout: 15s, checks: [{name: slow, command: [sleep, '600']}]}"]);
     says(&Branch::new("fmt", slow).plan(layer("app", "v2")).fails(), &["slow", "timeout"]);
 }
 

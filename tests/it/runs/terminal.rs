@@ -114,10 +114,10 @@ fn no_process_outlives_a_run_that_timed_out() {
     let folder = tools::scratch();
     let pids = folder.path().join("pids");
     let hook = format!("#!/bin/sh\nsetsid sleep 600 &\necho $! $$ >{}\nexec sleep 600\n", pids.display());
-    let rule = "{match: app, before_init: [[./hook]], timeout: 2s}";
+    let rule = "{match: app, before_init: [[./hook]], timeout: 5s}";
     let checkout = Checkout::new(layer("app", "v1") + executable("app/hook", &hook) + rules([rule]));
 
-    assert!(checkout.terrace(&["plan"]).fails().stdout.contains("timeout of 2s"));
+    assert!(checkout.terrace(&["plan"]).fails().stdout.contains("timeout of 5s"));
 
     for pid in fs::read_to_string(pids).unwrap().split_whitespace() {
         wait_until("the process to end", || crate::kit::server::Process::read(pid.parse().unwrap()).is_none());

@@ -68,6 +68,50 @@ fn every_described_path_answers_with_the_described_fields() {
     assert_eq!(get(&format!("/runs/{run}/log?after={}", log["position"])).json()["text"], "");
 }
 
+/// Holds the `state pull` that follows an apply, and returns the path of that apply's log.
+fn applied_but_not_backed_up(world: &World) -> (Gate, String) {
+    let hook = world.gate("hook");
+    let rule = format!("{{match: app, after_apply: [[curl, --noproxy, '*', '{}']]}}", hook.url());
+    let pull = ALICE.opens(&world.repo(layer("app", "v1") + rules([rule.as_str()])), layer("app", "v2"));
+    pull.wait_status("app", "needs approval");
+    BOB.approves(&pull);
+    hook.wait_arrivals(1);
+    let backup = world.backend.trap("GET", "app", 1);
+    hook.open();
+    pull.wait_status("app", "applied");
+    backup.wait_arrivals(1);
+    (backup, format!("/runs/{}/log", newest_run(world, "apply")))
+}
+
+#[test]
+fn the_log_of_an_apply_is_complete_only_after_its_backup() {
+    let world = World::create();
+    let (backup, log) = applied_but_not_backed_up(&world);
+    let get = script(&world);
+    let so_far = get(&log).json();
+    assert_eq!((&so_far["ended"], &so_far["complete"]), (&json!(true), &json!(false)));
+
+    backup.open();
+
+    let whole = wait_for("the log's end", || Some(get(&log).json()).filter(|part| part["complete"] == true));
+    assert_holds(whole["text"].as_str().unwrap(), &["Apply complete!", "state pull"]);
+    assert_eq!(world.database.count("SELECT count(*) FROM backups"), 1);
+}
+
+#[test]
+fn the_log_of_an_apply_ends_with_a_worker_that_dies_during_the_backup() {
+    let world = World::create();
+    world.server().role("web").start();
+    let worker = world.server().role("worker").env("TERRACE_LEASE_SECONDS", 5).start();
+    let (_backup, log) = applied_but_not_backed_up(&world);
+
+    worker.kill();
+
+    let get = script(&world);
+    wait_until("the log's end", || get(&log).json()["complete"] == true);
+    assert_eq!(get(log.trim_end_matches("/log")).json()["result"], "applied");
+}
+
 fn assert_fields(description: &Value, schema: &Value, value: &Value) {
     if let Some(reference) = schema["$ref"].as_str() {
         return assert_fields(description, description.pointer(&reference[1..]).unwrap(), value);

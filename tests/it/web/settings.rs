@@ -53,6 +53,13 @@ fn secrets_can_come_from_files_and_an_empty_variable_is_no_setting() {
 }
 
 #[test]
+fn an_email_address_among_the_emergency_people_is_pointed_out() {
+    let world = World::create();
+    let server = world.server().role("web").config("emergency: [olga@acme.example]").start();
+    assert_holds(&server.log(), &["olga@acme.example, which matches nobody"]);
+}
+
+#[test]
 fn a_fault_in_the_platform_file_names_its_line_and_no_secret() {
     let world = World::create();
     let faults = [

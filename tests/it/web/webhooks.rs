@@ -80,7 +80,7 @@ fn without_a_secret_no_signature_passes() {
     let world = World::create();
     let server = world.server().role("web").env("TERRACE_WEBHOOK_SECRET", " ").start();
     assert_eq!(post(&server, "one", Some(""), "{}"), 401);
-    assert!(server.log().contains("TERRACE_WEBHOOK_SECRET is not set"));
+    wait_until("the warning", || server.log().contains("TERRACE_WEBHOOK_SECRET is not set"));
 }
 
 #[test]

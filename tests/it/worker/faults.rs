@@ -16,7 +16,7 @@ fn applying(repo: &Repo, gate: &Gate) -> Pull {
 }
 
 #[test]
-fn the_plan_of_a_silent_worker_is_made_again_and_its_late_result_thrown_away() {
+fn the_plan_of_a_silent_worker_is_made_again_and_outlasts_its_return() {
     let world = World::create();
     world.server().role("web").start();
     let silent = mortal(&world, "worker").start();

@@ -1,13 +1,17 @@
 //! A real S3 server: SeaweedFS, on loopback.
 
 use std::{
-    net::{TcpListener, TcpStream},
+    net::{TcpStream, UdpSocket},
     process::{Child, Stdio},
 };
 
 use tempfile::TempDir;
 
-use crate::kit::{Output, server::Launch, tools, wait_until};
+use crate::kit::{
+    Output,
+    server::{Launch, reserve_port},
+    tools, wait_until,
+};
 
 const KEYS: [(&str, &str); 2] = [("AWS_ACCESS_KEY_ID", "terrace"), ("AWS_SECRET_ACCESS_KEY", "of-the-tests")];
 
@@ -17,13 +21,14 @@ pub struct S3 {
     /// It keeps a socket in /tmp for each of its gRPC ports, whatever it is told.
     sockets: Vec<String>,
     _folder: TempDir,
+    _ports: [UdpSocket; 8],
 }
 
 impl S3 {
     pub fn start() -> Self {
         let folder = tools::scratch();
-        let held: [_; 8] = std::array::from_fn(|_| TcpListener::bind("127.0.0.1:0").unwrap());
-        let ports = held.map(|listener| listener.local_addr().unwrap().port());
+        let held: [_; 8] = std::array::from_fn(|_| reserve_port());
+        let ports = held.each_ref().map(|socket| socket.local_addr().unwrap().port());
         let mut command = tools::command("weed");
         command.current_dir(&folder).envs(KEYS).stdout(Stdio::null()).stderr(Stdio::null());
         command.args(["server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-master.peers=none"]);
@@ -35,7 +40,7 @@ impl S3 {
             sockets.push(format!("/tmp/seaweedfs-{part}-grpc-{}.sock", ports[1]));
         }
         let url = format!("http://127.0.0.1:{}", ports[0]);
-        let s3 = Self { url, process: command.spawn().unwrap(), sockets, _folder: folder };
+        let s3 = Self { url, process: command.spawn().unwrap(), sockets, _folder: folder, _ports: held };
         wait_until("the S3 server to listen", || TcpStream::connect(("127.0.0.1", ports[0])).is_ok());
         s3
     }

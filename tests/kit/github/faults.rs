@@ -22,6 +22,8 @@ pub enum Fault {
     HangUp,
     /// Waits at the gate first. If that fails it, the answer is 502.
     Pause(Gate),
+    /// Does what was asked, and has the answer wait at the gate.
+    Linger(Gate),
 }
 
 pub struct Injected {
@@ -43,6 +45,13 @@ impl GitHub {
         gate
     }
 
+    /// Lets the next matching call take effect, and holds its answer at the gate that is returned.
+    pub fn delay_answer(&self, calls: &str) -> Gate {
+        let gate = Gate::new(calls);
+        self.fail(calls, 1, Fault::Linger(gate.clone()));
+        gate
+    }
+
     /// Fails one call in ten, half of them after doing what was asked.
     pub fn fail_at_random(&self, seed: u64) {
         self.hub().dice = Some(fastrand::Rng::with_seed(seed));
@@ -52,7 +61,7 @@ impl GitHub {
         let mut hub = self.hub();
         hub.dice = None;
         for injected in hub.faults.drain(..) {
-            if let Fault::Pause(gate) = injected.fault {
+            if let Fault::Pause(gate) | Fault::Linger(gate) = injected.fault {
                 gate.open();
             }
         }
@@ -83,7 +92,7 @@ impl Hub {
 }
 
 impl Fault {
-    pub(super) fn spoil(&self, answer: impl FnOnce() -> Reply) -> Reply {
+    pub(super) fn spoil(&self, request: &Request, answer: impl FnOnce() -> Reply) -> Reply {
         match self {
             Self::Refuse(status) => refusal(*status, "Server Error"),
             Self::Misreport(status) => {
@@ -98,8 +107,13 @@ impl Fault {
                 Reply::none()
             }
             Self::Answer(reply) => reply.clone(),
-            Self::Pause(gate) if gate.pass() => answer(),
+            Self::Pause(gate) if gate.pass(request) => answer(),
             Self::Pause(_) => refusal(502, "Server Error"),
+            Self::Linger(gate) => {
+                let reply = answer();
+                gate.pass(request);
+                reply
+            }
         }
     }
 }

@@ -94,7 +94,7 @@ pub(super) fn answer(shared: &Shared, request: &Request) -> Reply {
         .unwrap_or_else(|refusal| *refusal)
     };
     let fault = lock(&shared.hub).fault_for(request);
-    let reply = fault.as_ref().map_or_else(handle, |fault| fault.spoil(handle));
+    let reply = fault.as_ref().map_or_else(handle, |fault| fault.spoil(request, handle));
 
     let mut hub = lock(&shared.hub);
     let line = format!("{} {}", request.method, request.path);
