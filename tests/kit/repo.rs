@@ -44,7 +44,8 @@ impl Repo {
         self.git().attempt(&["show", &format!("{branch}:{path}")]).ok()
     }
 
-    pub(super) fn commit(&self, parent: &str, author: &str, files: Files) -> String {
+    /// Moves no branch.
+    pub fn commit(&self, parent: &str, author: &str, files: Files) -> String {
         let files = files.replace(hcl::BACKEND, &self.backend_url);
         self.git().commit(Some(parent), author, &format!("Change {}", next_id()), &files)
     }

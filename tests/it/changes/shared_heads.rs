@@ -57,3 +57,23 @@ fn the_newer_run_of_one_that_is_closed_does_not_hide_the_others_result() {
     assert_shows(&world, &staging, [(STAGING, "needs approval")]);
     assert_eq!(outcome(&world, &staging, PLAN), "success");
 }
+
+#[test]
+fn automerge_waits_until_the_checks_have_passed_for_both() {
+    let world = World::create();
+    world.github.hub().app.permissions.insert("contents".into(), "write".into());
+    world.github.hub().app.permissions.insert("contents".into(), "write".into());
+    let repo = with_release(&world, layer(STAGING, "v2"));
+    ALICE.pushes_to(&repo, "main", rules(["{match: prod, branch: production}", "{match: staging, automerge: merge}"]));
+    let (production, staging) = (promote(&repo, "production"), promote(&repo, "main"));
+    assert_shows(&world, &production, [(APP, "needs approval")]);
+    assert_shows(&world, &staging, [(STAGING, "needs approval")]);
+
+    BOB.approves(&staging);
+    assert_shows(&world, &staging, [(STAGING, "applied")]);
+    assert!(staging.is_open());
+
+    ALICE.closes(&production);
+    staging.wait_closed();
+    assert_eq!(world.github.calls("PUT .*/merge$").len(), 1);
+}

@@ -1,5 +1,7 @@
 //! Code that reaches the tracked branch before it is applied.
 
+use std::collections::BTreeSet;
+
 use super::*;
 use crate::kit::http::Reply;
 
@@ -132,6 +134,22 @@ fn a_push_that_needs_no_apply_leaves_no_issue_open_and_moves_the_baseline() {
     BOB.approves(&planned(&world, ALICE.opens(&repo, layer(APP, "v2"))));
 
     assert_live(&world, APP, "v2", 1);
+}
+
+#[test]
+fn a_push_of_very_many_commits_costs_a_bounded_number_of_calls_and_stays_its_pushers() {
+    let world = World::create();
+    let repo = live(&world, &[APP], []);
+    let on_top = |parent: String, n| repo.commit(&parent, BOB.0, layer(APP, &format!("v{n}")));
+    BOB.resets(&repo, "main", &(2..=250).fold(repo.tip("main"), on_top));
+    let issue = repo.wait_issue(APP);
+    issue.wait_showing(APP, "needs approval", "v250");
+
+    BOB.says(&issue, "approve").reply();
+
+    assert_live(&world, APP, "v1", 0);
+    let asked = world.github.calls(r"GET .*/commits/\w+/pulls$");
+    assert_eq!(BTreeSet::from_iter(asked.iter().map(|call| &call.line)).len(), 200);
 }
 
 #[test]
