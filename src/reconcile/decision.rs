@@ -34,6 +34,7 @@ impl Pass<'_> {
         let (stored, showings) =
             tokio::try_join!(store::changes::load(db, due.id), store::changes::showings(db, due.id))?;
         let (change, mut read) = (stored.state.unwrap_or_default(), stored.facts.unwrap_or_default());
+        let checks_watched = stored.report.as_ref().filter(|_| read.answers.gates.other_checks.is_some());
         if due.has_news {
             read = Read { pull: self.read_pull(due, read.pull).await?, ..Read::default() };
         } else if due.woken {
@@ -82,7 +83,10 @@ impl Pass<'_> {
         {
             return Ok(store::changes::hear(db, due.id).await?);
         }
-        let look_at = self.look_at(due, &decision);
+        // Webhooks about a commit's checks wake this change only once this is saved, so one may just have been missed.
+        let starts_watching = facts.answers.gates.other_checks.is_some()
+            && checks_watched.is_none_or(|report| report.commit != decision.report.commit);
+        let look_at = if starts_watching { Some(Utc::now()) } else { self.look_at(due, &decision) };
         let read = Read { pull: facts.pull, answers: facts.answers };
         self.save_decision(due, &read, decision, stored.report.as_ref(), look_at).await
     }

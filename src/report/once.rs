@@ -20,6 +20,8 @@ use crate::{
 
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 const CLOCK_SKEW: TimeDelta = TimeDelta::hours(1);
+const TAG_START: &str = "\n\n<!-- terrace:";
+const TAG_END: &str = " -->";
 
 pub struct Once<'a> {
     db: &'a PgPool,
@@ -74,7 +76,13 @@ impl<'a> Once<'a> {
 
 /// The last line of what is created on GitHub.
 pub fn tag(mark: Uuid) -> String {
-    format!("\n\n<!-- terrace:{} -->", mark.simple())
+    format!("{TAG_START}{}{TAG_END}", mark.simple())
+}
+
+/// The text as it was before `tag` was added, if it was.
+pub fn untagged(text: &str) -> &str {
+    let parts = text.strip_suffix(TAG_END).and_then(|rest| rest.rsplit_once(TAG_START));
+    parts.filter(|(_, mark)| Uuid::try_parse(mark).is_ok()).map_or(text, |(before, _)| before)
 }
 
 /// A time before which the attempt cannot have created anything, by anyone's clock.

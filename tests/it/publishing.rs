@@ -98,6 +98,18 @@ fn an_issue_is_opened_once_stays_open_while_needed_and_closes_after_its_last_com
 }
 
 #[test]
+fn a_new_issue_that_nobody_touched_is_not_written_again() {
+    let world = World::create();
+    let repo = world.repo(layer("app", "v1"));
+
+    ALICE.pushes_to(&repo, "main", layer("app", "v2"));
+
+    repo.wait_issue("app").wait_status("app", "needs approval");
+    world.settle();
+    assert_eq!(world.github.calls(r"PATCH .*/issues/\d+$").len(), 0);
+}
+
+#[test]
 fn a_command_on_an_issue_whose_number_terrace_has_yet_to_hear_is_answered() {
     let world = World::create();
     let repo = world.repo(layer("app", "v1"));

@@ -147,8 +147,8 @@ impl Publisher<'_> {
                     issue.body
                 }
             };
-            posted.written =
-                posted.written.take().filter(|written| Some(written) == body.as_deref().map(hash).as_ref());
+            let found = body.as_deref().map(once::untagged).map(hash);
+            posted.written = found.filter(|found| posted.written.as_ref() == Some(found));
             posted.verified = posted.doubted;
             publishing::save(db, self.id, posted).await?;
         }

@@ -109,8 +109,8 @@ pub struct Log {
     pub position: i64,
     /// The run has its result.
     pub ended: bool,
-    /// The run has ended, an apply's state backup too, and nothing follows. Only a worker that was given up for dead
-    /// and comes back can still add to it.
+    /// The run has ended, an apply's state backup too, and nothing follows. Only a worker whose lease ran out,
+    /// and which comes back, can still add to it.
     pub complete: bool,
 }
 

@@ -58,6 +58,7 @@ impl Execution {
             // Nobody can say how far it came.
             Err(_) if matches!(self.claimed.spec.job, Job::Apply { .. }) => {
                 self.end(Ending::Ended(Outcome::Interrupted, Yield::Nothing)).await;
+                record::backup(&self.worker.server, &self.claimed, None).await;
             }
             Ok(Err(error)) | Err(error) => self.end(self.unprepared(&error)).await,
         }

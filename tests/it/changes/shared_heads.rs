@@ -62,7 +62,6 @@ fn the_newer_run_of_one_that_is_closed_does_not_hide_the_others_result() {
 fn automerge_waits_until_the_checks_have_passed_for_both() {
     let world = World::create();
     world.github.hub().app.permissions.insert("contents".into(), "write".into());
-    world.github.hub().app.permissions.insert("contents".into(), "write".into());
     let repo = with_release(&world, layer(STAGING, "v2"));
     ALICE.pushes_to(&repo, "main", rules(["{match: prod, branch: production}", "{match: staging, automerge: merge}"]));
     let (production, staging) = (promote(&repo, "production"), promote(&repo, "main"));

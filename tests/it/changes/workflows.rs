@@ -118,6 +118,22 @@ fn a_status_that_fails_while_terrace_reads_an_older_one_is_not_missed() {
 }
 
 #[test]
+fn a_status_that_fails_while_terrace_first_reads_those_of_a_head_is_not_missed() {
+    let world = World::create();
+    let repo = live(&world, &[APP], rules(["{match: prod, require: [checks_passed]}"]));
+    let answer = world.github.delay_answer("GET .*/status$");
+    let pull = ALICE.opens(&repo, layer(APP, "v2"));
+    answer.wait_arrivals(1);
+
+    repo.post_status(&pull.head(), "ci/build", "failure");
+    world.wait_deliveries_taken_in();
+    answer.open();
+
+    world.settle();
+    assert_eq!(pull.status(APP), "blocked");
+}
+
+#[test]
 fn an_open_thread_beyond_the_first_hundred_blocks_too() {
     let world = World::create();
     let pull = proposed(&world, &[APP], rules(["{match: prod, require: [resolved_threads]}"]));
