@@ -2,7 +2,7 @@
 
 use super::{
     Change, ChangeKey, Facts, Ledger, LockEnd, PullState, RequestKind, Stage,
-    change::{Head, Phase, Told},
+    change::{Head, Joined, Phase, Told},
     round::Round,
 };
 use crate::ids::IssueNumber;
@@ -82,7 +82,7 @@ impl Round<'_> {
     }
 
     fn merge(&mut self) {
-        let request = self.merge_request();
+        let (request, me) = (self.merge_request(), self.number());
         for item in self.change.items.values_mut() {
             // An apply that ended badly is never taken up again without a person's word.
             if !matches!(item.phase, Phase::Spent(..)) && !item.request_is(RequestKind::Override) {
@@ -90,6 +90,13 @@ impl Round<'_> {
             }
             if item.phase == Phase::Cancelled {
                 item.phase = Phase::Unplanned;
+            }
+            // It is planned again with code that is live already, so the branch will not hand the layer to this change.
+            let record = self.ledger.get(&item.state);
+            let is_live = record.is_some_and(|it| !it.differs() && it.lock.is_some_and(|lock| Some(lock.holder) == me));
+            let is_open = item.awaits_plan() || matches!(item.phase, Phase::Planned(_));
+            if is_live && is_open && item.joined == Joined::Affected {
+                item.joined = Joined::Named;
             }
         }
     }

@@ -162,12 +162,15 @@ impl Round<'_> {
         let methods: Option<Vec<_>> = applied.map(|row| self.subjects.get(&row.layer)?.layer.rules.automerge).collect();
         let Some(method) = methods.and_then(|methods| methods.first().copied()) else { return };
         let finished = |(item, subject)| !self.is_outstanding(item, subject);
-        let denied = |(item, subject)| self.standing_voices(item, subject).iter().any(|it| it.stance == Stance::Deny);
-        if self.each().all(finished) && self.change.told.merge.as_ref() != Some(&pull.head) && !self.each().any(denied)
-        {
+        if self.each().all(finished) && self.change.told.merge.as_ref() != Some(&pull.head) && !self.is_denied() {
             self.change.told.merge = Some(pull.head.clone());
             self.effects.actions.push(Action::Merge { head: pull.head.clone(), method });
         }
+    }
+
+    pub fn is_denied(&self) -> bool {
+        self.each()
+            .any(|(item, subject)| self.standing_voices(item, subject).iter().any(|it| it.stance == Stance::Deny))
     }
 
     /// Edits notify nobody, and nobody watches a pull request that is merged.

@@ -44,6 +44,10 @@ impl Round<'_> {
         if ended || plans_only || (subject.is_some() && self.is_responsible_for(&item)) {
             return;
         }
+        if matches!(item.joined, Joined::Reader { .. }) && self.holder_elsewhere(&item).is_some() {
+            // What the holder has applied rests on the old outputs, so the end of its lock has to plan the layer again.
+            self.ledger.edit(&item.state, |record| record.dirty |= record.lock.is_some_and(|lock| lock.applied));
+        }
         let free = self
             .record(&item)
             .is_some_and(|it| it.branch == self.facts.code.branch && it.pending.is_none() && !it.has_debts());

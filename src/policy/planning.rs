@@ -22,6 +22,11 @@ impl Round<'_> {
                 continue;
             };
             if let Some(renewal) = self.expiry(item, subject) {
+                // With no plan to take its place, a failure that went away would turn the checks green.
+                let failed = matches!(item.phase, Phase::Failed(..)) && item.request.is_none();
+                if failed && !self.may_renew(item, subject, Some(renewal)) {
+                    continue;
+                }
                 // A first plan is owed even while the layer is locked elsewhere.
                 let first = item.plan.is_none() && matches!(item.phase, Phase::Planning { .. });
                 self.interrupt(&name, if first { Phase::Unplanned } else { Phase::Outdated });
@@ -96,22 +101,23 @@ impl Round<'_> {
         if !(self.is_responsible_for(item) || plans_only) || !Self::is_plannable(item, subject) {
             return false;
         }
-        let busy = self.busy_with(subject);
         match item.phase {
             // A pull request's author is shown a plan at once, even one that another change is about to make stale.
-            Phase::Unplanned => busy.is_none_or(|busy| busy != self.facts.key && self.stage == Stage::Open),
-            Phase::Outdated => {
-                // It would only have to be renewed once more after that apply.
-                let about_to_move = |(first, its): (&Item, &Subject)| {
-                    matches!(first.phase, Phase::Spent(..))
-                        || (first.request.is_some() && self.gate(first, its).is_open())
-                };
-                let premature =
-                    item.renewal == Some(Renewal::StateMoved) && self.ahead_of(item, subject).any(about_to_move);
-                busy.is_none() && self.holder_elsewhere(item).is_none() && !premature
+            Phase::Unplanned => {
+                self.busy_with(subject).is_none_or(|busy| busy != self.facts.key && self.stage == Stage::Open)
             }
+            Phase::Outdated => self.may_renew(item, subject, item.renewal),
             _ => false,
         }
+    }
+
+    fn may_renew(&self, item: &Item, subject: &Subject, why: Option<Renewal>) -> bool {
+        // It would only have to be renewed once more after that apply.
+        let about_to_move = |(first, its): (&Item, &Subject)| {
+            matches!(first.phase, Phase::Spent(..)) || (first.request.is_some() && self.gate(first, its).is_open())
+        };
+        let premature = why == Some(Renewal::StateMoved) && self.ahead_of(item, subject).any(about_to_move);
+        self.busy_with(subject).is_none() && self.holder_elsewhere(item).is_none() && !premature
     }
 
     fn priority(&self, item: &Item, subject: &Subject) -> Priority {

@@ -31,6 +31,9 @@ pub struct Report {
     pub queue_commit: Option<Oid>,
     /// For a change that is no pull request.
     pub issue: Option<Issue>,
+    /// Holds back an automerge that was asked for before the denial. No row says so, since all are done by then.
+    #[serde(default)]
+    pub merge_denied: bool,
 }
 
 impl Report {
@@ -47,6 +50,7 @@ impl Report {
             checks: Some(Checks { plan: CheckState::InProgress, apply: CheckState::InProgress }),
             queue_commit: None,
             issue: None,
+            merge_denied: false,
         }
     }
 }

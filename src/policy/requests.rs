@@ -97,9 +97,11 @@ impl Round<'_> {
             self.effects.stop.push(apply.run);
             layers.insert(apply.spec.layer.clone());
         }
-        for name in self.names().into_iter().filter(concerns) {
-            let Some((item, subject)) = self.get(&name) else { continue };
-            let due = item.phase == Phase::Unplanned && self.may_run() && Self::is_plannable(item, subject);
+        // A stop can hide a layer's code, and its request would outlast the stop.
+        for name in Vec::from_iter(self.change.items.keys().cloned().filter(concerns)) {
+            let Some(item) = self.change.items.get(&name) else { continue };
+            let plannable = self.subjects.get(&name).is_some_and(|subject| Self::is_plannable(item, subject));
+            let due = item.phase == Phase::Unplanned && self.may_run() && plannable;
             let planning = due || matches!(item.phase, Phase::Planning { .. });
             if planning || item.request.is_some() {
                 layers.insert(name.clone());

@@ -225,8 +225,8 @@ fn end_apply(item: &mut Item, apply: &Apply, outcome: &Outcome, generation: u64)
     if let Some(plan) = &mut item.plan {
         plan.used = true;
     }
-    // Only a merge that came after a further push has anything left to ask for.
-    if footing.inputs == item.code {
+    // Only a merge of other code than was applied has anything left to ask for.
+    if footing.inputs == item.code || !item.request_is(RequestKind::Merge) {
         item.request = None;
     }
     (item.flags, item.renewal) = (PlanOptions::default(), None);

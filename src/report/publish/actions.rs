@@ -181,8 +181,9 @@ impl Publisher<'_> {
         let Some(report) = self.report().filter(|report| report.stage == Stage::Open && report.commit == *head) else {
             return Ok(Progress::Done);
         };
-        // While it waited, someone may have asked for another plan.
-        if report.checks.is_some_and(|checks| checks.apply != CheckState::Success) || pace::is_busy(report) {
+        // While it waited, someone may have asked for another plan, or said no.
+        let unfinished = report.checks.is_some_and(|checks| checks.apply != CheckState::Success);
+        if unfinished || pace::is_busy(report) || report.merge_denied {
             return Ok(Progress::Later);
         }
         let passed = Checks { plan: CheckState::Success, apply: CheckState::Success };

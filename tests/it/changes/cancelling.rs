@@ -128,3 +128,19 @@ fn a_cancelled_layer_that_is_merged_is_not_left_in_silence() {
     assert!(!mentions(&pull.wait_message(APP)).is_empty());
     assert_live(&world, APP, "v1", 0);
 }
+
+#[test]
+fn cancelling_ends_the_request_of_a_merge_that_waits_for_the_rules_to_be_repaired() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP], []);
+    DAVE.pushes_to(&pull.repo, "main", file(".terrace.yml", "rules: ["));
+    world.settle();
+    BOB.merges(&pull);
+    world.settle();
+
+    ALICE.commands(&pull, "terrace cancel");
+    DAVE.pushes_to(&pull.repo, "main", removed(".terrace.yml"));
+
+    assert_shows(&world, &pull, [(APP, "ready")]);
+    assert_live(&world, APP, "v1", 0);
+}

@@ -49,6 +49,23 @@ fn an_override_covers_only_the_plan_that_was_on_show() {
 }
 
 #[test]
+fn an_override_ends_with_its_apply_although_the_base_moved_meanwhile() {
+    let world = with_on_call();
+    let gate = world.gate("apply");
+    let repo = live(&world, &[APP], []);
+    let pull = planned(&world, ALICE.opens(&repo, layer(APP, "v2").with(gate.in_apply())));
+    OLGA.commands(&pull, &format!("terrace override {APP} it is urgent"));
+    gate.wait_arrivals(1);
+
+    DAVE.pushes_to(&repo, "main", file("envs/prod/app/cache.tf", hcl::resource("cache", "1")));
+    world.settle();
+    gate.open();
+
+    pull.wait_showing(APP, "needs approval", "terraform_data.cache");
+    assert_live(&world, APP, "v2", 1);
+}
+
+#[test]
 fn a_freeze_holds_for_other_changes_and_new_layers_and_outlives_its_pull_request() {
     let world = with_on_call();
     let repo = live(&world, &[APP, STAGING], rules(["{match: '**', approvals: 0}"]));

@@ -94,6 +94,23 @@ fn a_reader_that_was_left_unapplied_at_the_merge_is_not_forgotten() {
 }
 
 #[test]
+fn changed_outputs_reach_a_reader_that_another_pull_request_has_applied_once_that_is_merged() {
+    let world = World::create();
+    let repo = live(&world, &["a"], hcl::reader("b", "a"));
+    let holder = planned(&world, DAVE.opens(&repo, file("b/cache.tf", hcl::resource("cache", "1"))));
+    BOB.approves(&holder);
+    assert_shows(&world, &holder, [("b", "applied")]);
+    BOB.merges(&planned(&world, ALICE.opens(&repo, layer("a", "v2"))));
+    assert_live(&world, "a", "v2", 1);
+
+    DAVE.merges(&holder);
+
+    assert_shows(&world, &holder, [("b", "needs approval")]);
+    BOB.approves(&holder);
+    assert_live(&world, "b", "v2", 2);
+}
+
+#[test]
 fn invalid_code_is_failed_although_a_predecessor_is_still_to_be_applied() {
     let world = World::create();
     let repo = live(&world, &[FIRST, SECOND], []);

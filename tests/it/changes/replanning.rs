@@ -146,3 +146,71 @@ fn a_pull_request_whose_change_another_has_made_has_nothing_left() {
     BOB.merges(&twin);
     assert_live(&world, APP, "v2", 1);
 }
+
+#[test]
+fn a_failed_apply_is_not_tried_again_because_the_base_moved_meanwhile() {
+    let world = World::create();
+    let gate = world.gate("apply");
+    let repo = live(&world, &[APP], rules(["{match: prod, approvals: 0}"]));
+    let pull = planned(&world, ALICE.opens(&repo, layer(APP, "v2").with(gate.in_apply())));
+    ALICE.commands(&pull, "terrace apply");
+    gate.wait_arrivals(1);
+
+    DAVE.pushes_to(&repo, "main", file("envs/prod/app/cache.tf", hcl::resource("cache", "1")));
+    world.settle();
+    gate.fail();
+
+    pull.wait_showing(APP, "ready", "terraform_data.cache");
+    assert_live(&world, APP, "v2", 1);
+}
+
+#[test]
+fn a_failed_plan_stays_on_show_until_it_can_be_made_again() {
+    let world = World::create();
+    let gate = world.gate("apply");
+    let repo = live(&world, &[APP], rules(["{match: prod, apply: merge}"]));
+    let bad = file("envs/prod/app/cache.tf", hcl::resource("cache", "var.undeclared"));
+    let failing = DAVE.opens(&repo, bad);
+    assert_shows(&world, &failing, [(APP, "failed")]);
+    let other = planned(&world, ALICE.opens(&repo, layer(APP, "v2").with(gate.in_apply())));
+
+    BOB.merges(&other);
+    gate.wait_arrivals(1);
+
+    world.settle();
+    assert_eq!(failing.status(APP), "failed");
+    assert_eq!([PLAN, APPLY].map(|name| failing.check(name).unwrap().outcome().to_owned()), ["failure"; 2]);
+}
+
+#[test]
+fn a_failed_plan_stays_on_show_while_another_pull_request_holds_the_lock() {
+    let world = World::create();
+    let holder = proposed(&world, &[APP], []);
+    let bad = file("envs/prod/app/cache.tf", hcl::resource("cache", "var.later"));
+    let failing = DAVE.opens(&holder.repo, bad);
+    assert_shows(&world, &failing, [(APP, "failed")]);
+    ALICE.pushes(&holder, file("envs/prod/app/later.tf", "variable \"later\" {\n  default = 1\n}\n"));
+    world.settle();
+
+    BOB.approves(&holder);
+
+    assert_shows(&world, &holder, [(APP, "applied")]);
+    assert_eq!(failing.check(PLAN).unwrap().outcome(), "failure");
+    ALICE.merges(&holder);
+    assert_shows(&world, &failing, [(APP, "needs approval")]);
+}
+
+#[test]
+fn a_second_plan_of_a_layer_that_is_applied_already_goes_on_at_the_merge() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP], []);
+    BOB.approves(&pull);
+    assert_shows(&world, &pull, [(APP, "applied")]);
+    ALICE.commands(&pull, &format!("terrace plan {APP} --replace terraform_data.main"));
+    assert_shows(&world, &pull, [(APP, "needs approval")]);
+
+    BOB.merges(&pull);
+
+    assert_shows(&world, &pull, [(APP, "applied")]);
+    assert_live(&world, APP, "v2", 2);
+}

@@ -187,6 +187,26 @@ fn automerge_does_not_merge_what_was_pushed_after_the_approval() {
 }
 
 #[test]
+fn automerge_that_is_waiting_for_github_waits_for_a_denial_too() {
+    let world = World::create();
+    world.github.hub().app.permissions.insert("contents".into(), "write".into());
+    let pull = proposed(&world, &[APP], rules(["{match: '**', automerge: merge}"]));
+    world.github.fail("PUT .*/merge$", 1000, Fault::Refuse(405));
+    BOB.approves(&pull);
+    wait_until("a first try", || !world.github.calls("PUT .*/merge$").is_empty());
+
+    CAROL.commands(&pull, "deny");
+    world.github.recover();
+
+    // Whatever is published next comes with another look at the merge.
+    BOB.says(&pull, "terrace help").reply();
+    world.settle();
+    assert!(pull.is_open());
+    CAROL.says(&pull, "approve");
+    pull.wait_closed();
+}
+
+#[test]
 fn automerge_without_the_permission_says_which_is_missing() {
     let world = World::create();
     world.github.hub().app.permissions.insert("contents".into(), "read".into());

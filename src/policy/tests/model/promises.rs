@@ -68,7 +68,11 @@ impl World {
             by_override && entry.run == Some(apply.new.id) && entry.actor == Some(person("olga"))
         });
         if overridden {
-            assert!(self.first_shown(plan).is_some(), "an override applies a plan that nobody saw");
+            let (shown, command) = (self.first_shown(plan), format!("terrace override {layer} "));
+            let mut overrides =
+                self.comments.iter().filter(|it| it.change == apply.change && it.text.starts_with(&command));
+            let seen = overrides.any(|comment| shown.is_some_and(|shown| shown < comment.said.at));
+            assert!(seen, "an override applies a plan that its giver could not see");
         } else {
             assert!(
                 self.terrace
