@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files, which need not exist. A folder stands for its main.tf, whose owners are those of its layer
+    /// Files, which need not exist. A folder stands for its main.tf
     #[arg(required = true)]
     paths: Vec<PathBuf>,
 

@@ -152,10 +152,8 @@ fn name_layers(
     for (dir, root) in roots.iter().filter(|(dir, _)| !declared.contains(dir.as_str())) {
         let mut found = if *root == Root::Module { environments::find(tree, dir) } else { BTreeMap::new() };
         // It would take the layer out of the environment that its folder lies in, and so away from that one's rules.
-        let is_alone = found.len() == 1
-            && environments::from_path(dir).is_some()
-            && environments::backend_config(tree, dir, environments::COMMON).is_none();
-        let common = is_alone.then(|| found.remove(environments::COMMON)).flatten();
+        let is_alone = found.len() == 1 && environments::from_path(dir).is_some();
+        let common = is_alone.then(|| environments::take_common(tree, dir, &mut found)).flatten();
         if layers.len() + found.len().max(1) > MAX_LAYERS {
             return Err(DiscoveryError::TooLarge("20,000 layers"));
         }
@@ -188,6 +186,9 @@ fn name_layers(
 fn apply_rules(layer: &mut Layer, rules: &[&Rule]) {
     let is_unit = layer.settings.engine == Some(Engine::Terragrunt);
     rules.iter().for_each(|rule| rule.apply_to(layer));
+    if layer.settings.workspace.is_none() {
+        layer.settings.workspace = layer.settings.env.get("TF_WORKSPACE").filter(|name| !name.is_empty()).cloned();
+    }
     // A bare engine must not run where only Terragrunt knows the backend.
     if is_unit && layer.settings.engine != Some(Engine::Terragrunt) {
         layer.settings.wrapped_engine = layer.settings.engine.replace(Engine::Terragrunt);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::{Tree, eval::UNIT_FILES, module, path};
 
 /// The var file that goes before those of all environments.
-pub const COMMON: &str = "common";
+const COMMON: &str = "common";
 const VAR_FOLDERS: [&str; 6] = ["env", "envs", "environments", "config", "configurations", "vars"];
 const JOINTS: [char; 3] = ['-', '.', '_'];
 const BACKEND_FOLDERS: [&str; 3] = ["backend", "backends", "backend-config"];
@@ -48,11 +48,18 @@ pub fn find(tree: &Tree, root: &str) -> BTreeMap<String, Vec<String>> {
             }
         }
     }
-    if found.len() > 1 && found.contains_key(COMMON) && backend_config(tree, root, COMMON).is_none() {
-        let common = found.remove(COMMON).unwrap_or_default();
+    if found.len() > 1
+        && let Some(common) = take_common(tree, root, &mut found)
+    {
         found.values_mut().for_each(|files| drop(files.splice(..0, common.iter().cloned())));
     }
     found
+}
+
+/// Takes out the common var files, unless a backend config makes them an environment of their own.
+pub fn take_common(tree: &Tree, root: &str, found: &mut BTreeMap<String, Vec<String>>) -> Option<Vec<String>> {
+    let name = found.keys().find(|name| name.eq_ignore_ascii_case(COMMON))?.clone();
+    backend_config(tree, root, &name).is_none().then(|| found.remove(&name))?
 }
 
 /// The backend config that is named after an environment, from the root's folder.
@@ -102,13 +109,14 @@ fn is_backend(stem: &str) -> bool {
     stem.starts_with("backend") || stem.strip_suffix("backend").is_some_and(|rest| rest.ends_with(JOINTS))
 }
 
-/// The var files of a root that are taken for backend config by their names.
-pub fn named_like_backends(tree: &Tree, root: &str) -> Vec<String> {
-    let folders = folders_of(tree, root, &VAR_FOLDERS).into_iter();
-    let files = folders
-        .filter_map(|folder| tree.resolve(&path::child(root, folder)).target)
-        .flat_map(|real| Vec::from_iter(tree.children(&real)));
-    files.filter(|file| var_file_stem(path::name(file)).is_some_and(is_backend)).map(String::from).collect()
+/// Whether a file is named like a var file or a backend config that is meant to be used.
+pub fn holds_values(file: &str) -> bool {
+    let name = path::name(file);
+    var_file_stem(name).or(name.strip_suffix(".tfbackend")).is_some_and(|stem| !is_example(stem))
+}
+
+pub fn is_backend_config(file: &str) -> bool {
+    file.ends_with(".tfbackend") || var_file_stem(path::name(file)).is_some_and(is_backend)
 }
 
 fn is_example(name: &str) -> bool {

@@ -1,8 +1,8 @@
 //! Notes on settings that are valid, but unlikely to do what their author meant.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::{Config, Layer, Tool, Tree, environments, nearest, path};
+use super::{Config, Layer, Tool, Tree, environments, module, nearest, path};
 
 pub fn of_layer(layer: &Layer) -> Vec<String> {
     let (rules, settings, mut notes) = (&layer.rules, &layer.settings, Vec::new());
@@ -24,8 +24,8 @@ pub fn of_layer(layer: &Layer) -> Vec<String> {
             }
         }
     }
-    if let Some((own, folders)) = layer.environment.as_deref().zip(environments::from_path(&layer.dir))
-        && environments::is_usual(folders)
+    let usual = path::segments(&layer.dir).find(|name| environments::is_usual(name));
+    if let Some((own, folders)) = layer.environment.as_deref().zip(usual)
         && !environments::is_usual(own)
     {
         notes.push(format!("its environment is `{own}`, so rules for `{folders}` miss it; match `{}` too", layer.dir));
@@ -46,24 +46,34 @@ pub fn of_repository(tree: &Tree, config: &Config, layers: &[Layer]) -> Vec<Stri
     idle_selectors(config, layers)
         .into_iter()
         .chain(idle_ignores(tree, config))
-        .chain(idle_backends(tree, layers))
+        .chain(idle_files(tree, config, layers))
         .chain(misnamed)
         .collect()
 }
 
-fn idle_backends(tree: &Tree, layers: &[Layer]) -> Vec<String> {
-    let roots = BTreeSet::from_iter(layers.iter().map(|layer| layer.dir.as_str()));
-    let mut idle =
-        BTreeSet::from_iter(roots.into_iter().flat_map(|root| environments::named_like_backends(tree, root)));
+/// Var files and backend configs that lie with a root's code, where a change to them plans nothing.
+fn idle_files(tree: &Tree, config: &Config, layers: &[Layer]) -> Vec<String> {
+    let files = || tree.iter().map(|(file, _)| &**file);
+    let mut idle = BTreeSet::from_iter(files().filter(|file| environments::holds_values(file)));
     for input in layers.iter().flat_map(|layer| layer.inputs.paths()) {
         idle.remove(input);
     }
+    let roots = HashSet::<&str>::from_iter(layers.iter().map(|layer| layer.dir.as_str()));
+    let with_code: HashSet<_> =
+        files().filter(|it| module::code_file(path::name(it)).is_some()).map(path::parent).collect();
+    let is_of_a_root = |file: &&str| {
+        let mut folders = path::upwards(path::parent(file));
+        let nearest = folders.find(|dir| with_code.contains(dir) || matches!(path::name(dir), "tests" | "examples"));
+        nearest.is_some_and(|dir| roots.contains(dir))
+    };
+    let is_ignored = |file: &str| config.ignore.iter().any(|glob| glob.covers(path::parent(file)));
     let note = |file| {
+        let key = if environments::is_backend_config(file) { "backend_config" } else { "var_files" };
         format!(
-            "no layer reads `{file}`; name it in a `backend_config` rule or, if it is an environment, under `layers` in .terrace.yml"
+            "no layer reads `{file}`; name it in a `{key}` rule or, if it is an environment, under `layers` in .terrace.yml"
         )
     };
-    idle.into_iter().take(20).map(note).collect()
+    idle.into_iter().filter(is_of_a_root).take(20).filter(|file| !is_ignored(file)).map(note).collect()
 }
 
 fn idle_ignores(tree: &Tree, config: &Config) -> Vec<String> {

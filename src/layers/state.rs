@@ -165,8 +165,9 @@ impl<'a> Keepers<'a> {
             found.extend(names.find_map(|name| self.by_folder.get(name)).into_iter().flatten());
         }
         if found.len() > 1 {
+            let environment = |layer: &Layer| layer.environment.as_deref().map(str::to_lowercase);
             found.retain(|&index| {
-                self.layers[index].name != reader.name && self.layers[index].environment == reader.environment
+                self.layers[index].name != reader.name && environment(&self.layers[index]) == environment(reader)
             });
         }
         if let [only] = found[..] { Some(only) } else { None }

@@ -44,8 +44,10 @@ pub struct Runs {
     pub sandbox_paths: Vec<SandboxPath>,
 }
 
-fn glob(text: &str) -> Result<String, globset::Error> {
-    Ok(globset::Glob::new(text.trim())?.glob().to_owned())
+fn glob(text: &str) -> anyhow::Result<String> {
+    let text = text.trim();
+    anyhow::ensure!(!text.contains([' ', '=']), "expected names of variables, with commas between them");
+    Ok(globset::Glob::new(text)?.glob().to_owned())
 }
 
 fn twice_the_cores() -> NonZeroUsize {
@@ -64,11 +66,13 @@ impl FromStr for SandboxPath {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
-        let writable = text.strip_suffix(":rw");
-        let path = PathBuf::from(writable.or(text.strip_suffix(":ro")).unwrap_or(text));
-        if !path.is_absolute() {
-            return Err("expected an absolute path, with `:rw` after it if runs may write there");
+        let without = |mode: &str| text.rsplit_once(':').filter(|(_, end)| end.eq_ignore_ascii_case(mode));
+        let path = without("rw").or(without("ro")).map_or(text, |(path, _)| path);
+        if !path.starts_with('/') || path.contains(":/") {
+            return Err(
+                "expected absolute paths with commas between them, and `:rw` after one if runs may write there",
+            );
         }
-        Ok(Self { path, writable: writable.is_some() })
+        Ok(Self { path: path.into(), writable: without("rw").is_some() })
     }
 }

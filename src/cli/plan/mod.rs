@@ -96,6 +96,8 @@ async fn choose(checkout: &WorkingTree, args: &Args) -> anyhow::Result<Vec<Wante
         }
     };
     wanted.retain(|it| selectors.is_empty() || selectors.iter().any(|selector| selector.matches(&it.layer)));
+    // A layer's faults are shown with its plan.
+    super::layers::warn(&catalog, std::iter::empty());
     Ok(wanted)
 }
 

@@ -31,6 +31,11 @@ impl FromStr for RepoPatterns {
             if !text.contains('/') && !text.starts_with('*') {
                 return Err(format!("`{text}` can match no repository; write owner/name, such as `{text}/*`"));
             }
+            let has_too_many_parts =
+                text.matches('/').count() > 1 && !text.contains(['{', '[']) && !text.contains("**");
+            if has_too_many_parts || text.contains(|c: char| c == ':' || c.is_whitespace() && !text.contains('{')) {
+                return Err(format!("`{text}` can match no repository; write owner/name, with commas between several"));
+            }
             let glob = GlobBuilder::new(text).case_insensitive(true).build().map_err(|error| error.to_string())?;
             Ok(glob.compile_matcher())
         };

@@ -131,7 +131,7 @@ impl Walk<'_, '_> {
     }
 
     pub(super) fn workspace(&self) -> Option<&str> {
-        self.settings.workspace.as_deref().or(self.settings.env.get("TF_WORKSPACE").map(String::as_str))
+        self.settings.workspace.as_deref()
     }
 
     pub(super) fn local(&mut self, scope: usize, name: &str) -> Value {

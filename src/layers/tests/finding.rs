@@ -191,6 +191,42 @@ fn a_var_file_named_like_a_backend_is_no_environment_and_gets_a_note_if_nothing_
 }
 
 #[test]
+fn a_file_of_values_that_lies_with_a_root_and_that_nothing_reads_gets_a_note() {
+    let repo = repo()
+        .root("app", "")
+        .files("app/prod.tfvars app/tfvars/dev.tfvars app/Eu.tfbackend app/terraform.tfvars app/x.example.tfvars")
+        .files("app/tests/small.tfvars app/modules/vpc/main.tf app/modules/vpc/try.tfvars elsewhere/qa.tfvars");
+
+    let notes = repo.discover().unwrap().notes;
+
+    let quoted = |note: &String| note.split('`').skip(1).step_by(2).take(2).collect::<Vec<_>>().join(" ");
+    assert_eq!(
+        Vec::from_iter(notes.iter().map(quoted)),
+        ["app/Eu.tfbackend backend_config", "app/prod.tfvars var_files", "app/tfvars/dev.tfvars var_files"]
+    );
+}
+
+#[test]
+fn a_region_above_a_usual_environment_gets_a_note() {
+    assert!(repo().root("envs/eu/prod/app", "").layer("envs/eu/prod/app").has_note("rules for `prod` miss it"));
+}
+
+#[test]
+fn common_values_are_common_in_any_letter_case() {
+    let repo = repo().root("app", "").files("app/env/Common.tfvars app/env/dev.tfvars");
+
+    assert_eq!(repo.names(), ["app:dev"]);
+    assert_eq!(repo.layer("app:dev").settings.var_files, ["env/Common.tfvars", "env/dev.tfvars"]);
+}
+
+#[test]
+fn a_workspace_may_be_given_as_the_engines_variable() {
+    let repo = repo().root("app", "").config("rules: [{match: app, env: {TF_WORKSPACE: blue}}]");
+
+    assert_eq!(repo.layer("app").settings.workspace.as_deref(), Some("blue"));
+}
+
+#[test]
 fn letter_case_hides_no_environment_and_no_order() {
     let settings =
         repo().root("app", "").files("app/Vars/prod.tfvars app/Backends/prod.tfbackend").layer("app:prod").settings;

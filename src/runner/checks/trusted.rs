@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::layers::{Check, Layer, Tool, Tree, path, values_of};
+use crate::layers::{Check, Inputs, Layer, Tool, Tree, path, values_of};
 
 pub(super) const POLICY: &str = "policy";
 
@@ -74,7 +74,8 @@ pub(super) struct Rulebook {
     /// The files and folders that its arguments name.
     named: Vec<String>,
     script: Option<String>,
-    whole_policy_folder: bool,
+    /// Documents under `policy/` that are among these come from the change.
+    judged: Inputs,
 }
 
 impl Rulebook {
@@ -102,14 +103,14 @@ impl Rulebook {
         Some(Self {
             named: named.filter(|value| !value.is_empty()).filter_map(in_repository).collect(),
             script: script.and_then(|script| in_repository(script)),
-            whole_policy_folder: check.tool == Tool::Conftest,
+            judged: if check.tool == Tool::Conftest { Inputs::default() } else { layer.inputs.clone() },
         })
     }
 
     /// Whether the tool sees the default branch's version of this file or none at all.
     pub fn governs(&self, file: &str) -> bool {
         let ends_with = |endings: &[&str]| endings.iter().any(|ending| file.ends_with(ending));
-        let is_policy = path::is_within(file, POLICY) && (self.whole_policy_folder || !ends_with(DOCUMENTS));
+        let is_policy = path::is_within(file, POLICY) && !(ends_with(DOCUMENTS) && self.judged.contains(file));
         let is_named = self.named.iter().any(|named| path::is_within(file, named));
         path::segments(file).any(|name| CONFIGS.contains(&name))
             || ((is_policy || is_named) && !is_code(file) && !ends_with(VARIABLES))

@@ -22,8 +22,12 @@ fn a_bad_setting_stops_the_start_and_is_named() {
         ("TERRACE_LISTEN", "4680"),
         ("TERRACE_LOG_FORMAT", "xml"),
         ("TERRACE_PASS_ENV", "AWS_["),
+        ("TERRACE_PASS_ENV", "AWS_* ARM_*"),
         ("TERRACE_PUBLIC_URL", "http://127.0.0.1/terrace"),
         ("TERRACE_REPOS", "acme"),
+        ("TERRACE_REPOS", "acme/a acme/b"),
+        ("TERRACE_REPOS", "github.com/acme/*"),
+        ("TERRACE_SANDBOX_PATHS", "/opt/a:/opt/b"),
         ("TERRACE_SANDBOX_PATHS", "relative"),
         ("TERRACE_SWEEP_SECONDS", "soon"),
     ];
