@@ -41,10 +41,8 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
     let listening = listener.local_addr()?;
     let mut database = Database::open_with_lease(&settings.storage, settings.lease).await?;
     let server = Arc::new(Server::new(settings, platform, &database, listening, shutdown).await?);
-    // A server that answers is taken as leave to drop the old key. A worker carries on with what takes longer.
-    if let Ok(Err(error)) = tokio::time::timeout(REKEY, worker::rekey(&server)).await {
-        tracing::warn!("not everything is encrypted with the newest key yet: {error:#}");
-    }
+    // A server that answers is taken as leave to drop the old key. What takes longer goes on beside its work.
+    let _ = tokio::time::timeout(REKEY, tokio::spawn(worker::rekey(server.clone()))).await;
 
     // Requests are answered until the last apply has ended: probes must go on passing, and webhooks being stored.
     let finished = CancellationToken::new();

@@ -91,6 +91,9 @@ pub struct LayerRecord {
     /// is followed.
     #[serde(default)]
     pub parked: bool,
+    /// Outputs that it reads have changed under the apply that is running, which therefore leaves it `dirty`.
+    #[serde(default)]
+    pub reads_moved: bool,
     pub generation: u64,
     pub lock: Option<Lock>,
     /// The change whose apply or force-unlock is queued or running.
@@ -160,6 +163,7 @@ impl LayerRecord {
             dirty: false,
             retired: false,
             parked: false,
+            reads_moved: false,
             generation: 0,
             lock: None,
             busy: None,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Action, Approver, Awaits, Blocker, Event, Issue, IssueState, Need, Row, Stage, Status,
+    Action, Approver, Automerge, Awaits, Blocker, Event, Issue, IssueState, Need, Row, Stage, Status,
     change::{Phase, Stance},
     round::Round,
     terms::layer_owners,
@@ -168,7 +168,15 @@ impl Round<'_> {
         }
     }
 
-    pub fn is_denied(&self) -> bool {
+    pub fn automerge_standing(&self) -> Automerge {
+        match &self.change.told.merge {
+            Some(_) if self.stage == Stage::Open && self.is_denied() => Automerge::Denied,
+            Some(_) => Automerge::Asked,
+            None => Automerge::Unasked,
+        }
+    }
+
+    fn is_denied(&self) -> bool {
         self.each()
             .any(|(item, subject)| self.standing_voices(item, subject).iter().any(|it| it.stance == Stance::Deny))
     }

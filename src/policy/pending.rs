@@ -44,13 +44,12 @@ impl Round<'_> {
         if ended || plans_only || (subject.is_some() && self.is_responsible_for(&item)) {
             return;
         }
-        if matches!(item.joined, Joined::Reader { .. }) && self.holder_elsewhere(&item).is_some() {
-            // What the holder has applied rests on the old outputs, so the end of its lock has to plan the layer again.
-            self.ledger.edit(&item.state, |record| record.dirty |= record.lock.is_some_and(|lock| lock.applied));
-        }
         let free = self
             .record(&item)
             .is_some_and(|it| it.branch == self.facts.code.branch && it.pending.is_none() && !it.has_debts());
+        if !free && matches!(item.joined, Joined::Reader { .. }) {
+            self.pass_on_outputs(&item);
+        }
         if free && item.has_nothing_to_do() {
             self.edit(name, |item| (item.phase, item.request) = (Phase::Settled, None));
         } else if free && subject.is_some_and(|subject| !subject.removed) && item.joined != Joined::Affected {
@@ -62,6 +61,15 @@ impl Round<'_> {
             self.interrupt(name, Phase::Superseded);
             self.edit(name, |item| item.request = None);
         }
+    }
+
+    /// What another change has applied, or is applying, rests on the old outputs. That one has to plan the layer again.
+    fn pass_on_outputs(&mut self, reader: &Item) {
+        let locked_elsewhere = self.holder_elsewhere(reader).is_some();
+        self.ledger.edit(&reader.state, |record| {
+            record.dirty |= locked_elsewhere && record.lock.is_some_and(|lock| lock.applied);
+            record.reads_moved |= record.busy.is_some();
+        });
     }
 
     /// Those who wrote code that is merged and not applied cannot approve the change that it rides along with.
@@ -109,8 +117,10 @@ impl Round<'_> {
             let Some((item, subject)) = self.get(&name).filter(|(item, _)| self.is_responsible_for(item)) else {
                 continue;
             };
-            // Its plan may yet come to something when the layers before it are applied.
-            let alone = self.awaited_layers(item, subject).is_empty() && self.holder_elsewhere(item).is_none();
+            // Its plan may yet come to something when the layers before it are applied, or a running apply has ended.
+            let alone = self.awaited_layers(item, subject).is_empty()
+                && self.holder_elsewhere(item).is_none()
+                && self.busy_with(subject).is_none();
             let state = item.state.clone();
             if item.has_nothing_to_do() && self.is_outstanding(item, subject) {
                 // The plan was partial, and the rest of the code must not stay unapplied in silence.

@@ -45,7 +45,7 @@ impl Round<'_> {
             checks,
             queue_commit: facts.queue_commit.clone().filter(|_| self.stage == Stage::Open),
             issue,
-            merge_denied: self.stage == Stage::Open && self.change.told.merge.is_some() && self.is_denied(),
+            automerge: self.automerge_standing(),
             rows,
         };
 

@@ -31,9 +31,20 @@ pub struct Report {
     pub queue_commit: Option<Oid>,
     /// For a change that is no pull request.
     pub issue: Option<Issue>,
-    /// Holds back an automerge that was asked for before the denial. No row says so, since all are done by then.
     #[serde(default)]
-    pub merge_denied: bool,
+    pub automerge: Automerge,
+}
+
+/// What is to become of a merge that waits in the outbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Automerge {
+    #[default]
+    Asked,
+    /// No row says so, since all are done by then.
+    Denied,
+    /// Not since the change last started over, as it does on a new base branch.
+    Unasked,
 }
 
 impl Report {
@@ -50,7 +61,7 @@ impl Report {
             checks: Some(Checks { plan: CheckState::InProgress, apply: CheckState::InProgress }),
             queue_commit: None,
             issue: None,
-            merge_denied: false,
+            automerge: Default::default(),
         }
     }
 }

@@ -72,6 +72,8 @@ impl<'a> Round<'a> {
         let Phase::Planning { run, footing, options, source, .. } = item.phase.clone() else { return };
         let Some((outcome, made_at)) = self.ending(run) else { return };
         let mut item = item.clone();
+        let overtaken =
+            self.subject(name, &item.state).is_some_and(|it| self.footing(&it).generations != footing.generations);
         item.run = Some(run);
         item.phase = match outcome {
             Outcome::Planned(summary) => {
@@ -92,12 +94,14 @@ impl<'a> Round<'a> {
             Outcome::Cancelled | Outcome::Withdrawn => Phase::Cancelled,
             _ => Phase::Failed(footing, Failure::new(Cause::Setup, "The run ended without a plan.")),
         };
-        if item.is_on_trial() && item.has_nothing_to_do() {
+        if item.is_on_trial() && item.has_nothing_to_do() && overtaken {
+            // It has not seen the outputs of an apply that began meanwhile.
+            (item.phase, item.plan) = (Phase::Unplanned, None);
+        } else if item.is_on_trial() && item.has_nothing_to_do() {
             self.change.items.remove(name);
             self.give_up_claim(&item);
             return;
-        }
-        if let Joined::Reader { on_trial, .. } = &mut item.joined {
+        } else if let Joined::Reader { on_trial, .. } = &mut item.joined {
             *on_trial = false;
         }
         self.change.items.insert(name.clone(), item);
@@ -116,6 +120,10 @@ impl<'a> Round<'a> {
         if status == Some(Status::Applied) {
             self.revisit_followers(apply);
         }
+        // One that fails may have written its outputs, and then the next plan no longer counts them.
+        if apply.counts.outputs > 0 && matches!(status, Some(Status::Applied | Status::ApplyFailed)) {
+            self.revisit_readers(apply);
+        }
     }
 
     fn record_apply(&mut self, apply: &Apply, status: Option<Status>) {
@@ -131,6 +139,7 @@ impl<'a> Round<'a> {
             if !late {
                 record.busy = None;
             }
+            let reads_moved = !late && std::mem::take(&mut record.reads_moved);
             let Some(status) = status else { return };
             record.last_apply = Some(LastApply { run: apply.run, change: me, spec: apply.spec.clone(), at: now });
             if record.tip.is_none() {
@@ -144,6 +153,7 @@ impl<'a> Round<'a> {
                 (Status::Applied, Leaves::Nothing) => record.set_baseline(None),
                 _ => record.dirty = true,
             }
+            record.dirty |= reads_moved;
         });
     }
 
@@ -168,27 +178,36 @@ impl<'a> Round<'a> {
     /// Plans that are not applied yet expire by their generations. This sees to the layers that have none open.
     fn revisit_followers(&mut self, apply: &Apply) {
         let catalog = &self.facts.code.catalog;
-        let Some(applied) = catalog.by_state(&apply.state) else { return };
+        let follows = |layer| catalog.predecessors(layer).iter().any(|first| first.state == apply.state);
+        let finished = self.change.items.iter().filter(|(name, item)| {
+            matches!(item.phase, Phase::Applied(_) | Phase::Settled) && catalog.get(name).is_some_and(|it| follows(it))
+        });
+        for name in Vec::from_iter(finished.map(|(name, _)| name.clone())) {
+            self.reopen(&name, apply);
+        }
+    }
+
+    fn revisit_readers(&mut self, apply: &Apply) {
+        let catalog = &self.facts.code.catalog;
+        for reader in catalog.by_state(&apply.state).into_iter().flat_map(|applied| catalog.readers(applied)) {
+            match self.change.items.get(&reader.name).map(|item| &item.phase) {
+                _ if !self.is_tracked_here(reader) => {}
+                None => self.join(reader, Joined::Reader { of: apply.spec.layer.clone(), on_trial: true }),
+                // The change that took it over may have finished before this apply.
+                Some(Phase::Superseded) => self.reopen(&reader.name, apply),
+                Some(_) => {}
+            }
+        }
+    }
+
+    fn reopen(&mut self, name: &str, after: &Apply) {
         let request = self.merge_request();
-        for (name, item) in &mut self.change.items {
-            let follows = |layer| catalog.predecessors(layer).iter().any(|first| first.state == apply.state);
-            let destroyed = item.plan.as_ref().is_some_and(|plan| plan.options.mode == Mode::Destroy);
-            if !destroyed
-                && matches!(item.phase, Phase::Applied(_) | Phase::Settled)
-                && catalog.get(name).is_some_and(|it| follows(it))
-            {
-                (item.phase, item.renewal, item.request) =
-                    (Phase::Outdated, Some(Renewal::StateMoved), request.clone());
-                item.joined = Joined::Reader { of: apply.spec.layer.clone(), on_trial: false };
+        self.edit(name, |item| {
+            if item.plan.as_ref().is_none_or(|plan| plan.options.mode != Mode::Destroy) {
+                (item.phase, item.renewal, item.request) = (Phase::Outdated, Some(Renewal::StateMoved), request);
+                item.joined = Joined::Reader { of: after.spec.layer.clone(), on_trial: false };
             }
-        }
-        if apply.counts.outputs > 0 {
-            for reader in catalog.readers(applied) {
-                if self.is_tracked_here(reader) && !self.change.items.contains_key(&reader.name) {
-                    self.join(reader, Joined::Reader { of: apply.spec.layer.clone(), on_trial: true });
-                }
-            }
-        }
+        });
     }
 }
 

@@ -21,6 +21,8 @@ use crate::run::{Cause, Outcome};
 /// Long enough for someone's plan or small apply, and short enough to tell of a lock that a dead run left.
 const LOCK_WAIT: &str = "-lock-timeout=10m";
 const BACKUP_TIME: Duration = Duration::from_secs(5 * 60);
+const STATE_LOST: &str = "The backend refused the new state, and the engine's own copy was cut short, as by a full disk. \
+    What this apply created may be in no state: look for it at the provider before anyone plans again.";
 
 /// A saved plan, unpacked at the path where it was made.
 pub struct Restored {
@@ -161,15 +163,20 @@ async fn apply<'a>(session: Session<'a>, saved: &Restored) -> Result<Applied<'a>
     let variables = if saved.manifest.needs_variables { session.late_var_files() } else { Vec::new() };
     let command = session.engine(&["apply", "-no-color", "-input=false", LOCK_WAIT]).args(variables).arg(&saved.plan);
     session.workspace.running.begins_to_grow();
-    let (output, halt) = command.run_until_halted().await?;
+    // Terragrunt can be told to try an apply again, and to exit with 0 after one that failed.
+    let (output, halt) = command.env("TG_NO_AUTO_RETRY", "true").may_print_state().run_until_halted().await?;
+    let is_believed = session.toolchain.terragrunt.is_none() || diagnosis::may_be_complete(&output);
 
-    let outcome = if output.status.success() {
+    let outcome = if output.status.success() && is_believed {
         Outcome::Applied { warnings: after_apply(&session).await }
     } else if diagnosis::is_stale(&output) {
         return Ok(Applied { outcome: Outcome::Stale, backup: None });
-    } else if let Some(state) = errored_state(&session).await {
-        let outcome = session.failure(Cause::StateNotStored, &output.complaint()).into();
-        return Ok(Applied { outcome, backup: Some(Backup::Errored(state)) });
+    } else if let Some(state) = diagnosis::own_printed_state(&output).or(errored_state(&session).await) {
+        if let Some(whole) = leading_json(&state) {
+            let outcome = session.failure(Cause::StateNotStored, &output.complaint()).into();
+            return Ok(Applied { outcome, backup: Some(Backup::Errored(whole.to_vec())) });
+        }
+        session.failure(Cause::Engine, &format!("{STATE_LOST}\n\n{}", output.complaint())).into()
     } else {
         match halt {
             _ if output.status.code().is_none() => session.failure(Cause::Killed, &output.complaint()).into(),
@@ -181,6 +188,13 @@ async fn apply<'a>(session: Session<'a>, saved: &Restored) -> Result<Applied<'a>
         }
     };
     Ok(Applied { outcome, backup: Some(Backup::InBackend(Box::new(session))) })
+}
+
+/// None unless the text starts with a whole document.
+fn leading_json(text: &[u8]) -> Option<&[u8]> {
+    let mut documents = serde_json::Deserializer::from_slice(text).into_iter::<serde::de::IgnoredAny>();
+    documents.next()?.ok()?;
+    text.get(..documents.byte_offset())
 }
 
 async fn after_apply(session: &Session<'_>) -> Vec<String> {

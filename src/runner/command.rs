@@ -38,6 +38,7 @@ pub struct Command<'a> {
     dir: PathBuf,
     stdout_is_data: bool,
     unhurried: bool,
+    may_print_state: bool,
     pub(super) is_engine: bool,
 }
 
@@ -48,6 +49,8 @@ pub struct Output {
     pub stderr: Vec<u8>,
     /// Whether `stdout` lacks its end.
     pub cut: bool,
+    /// See [`Command::may_print_state`]. Other text may follow it.
+    pub printed_state: Option<Vec<u8>>,
 }
 
 impl Output {
@@ -80,6 +83,7 @@ impl<'a> Command<'a> {
             dir,
             stdout_is_data: false,
             unhurried: false,
+            may_print_state: false,
             is_engine: false,
         }
     }
@@ -113,6 +117,12 @@ impl<'a> Command<'a> {
     /// Leaves the processors to the commands that people wait for.
     pub(super) fn unhurried(mut self) -> Self {
         self.unhurried = true;
+        self
+    }
+
+    /// An engine that can store its state nowhere prints it, secrets and all. This ends `stderr` and the log there.
+    pub(super) fn may_print_state(mut self) -> Self {
+        self.may_print_state = true;
         self
     }
 
@@ -157,7 +167,8 @@ impl<'a> Command<'a> {
         if self.stdout_is_data && stdout.cut {
             Err(anyhow::anyhow!("`{}` printed more than {} MiB", self.display(), DATA_LIMIT >> 20))?;
         }
-        Ok((Output { status, cut: stdout.cut, stdout: stdout.kept, stderr: stderr.kept }, halt))
+        let printed_state = stderr.state_at.map(|start| stderr.kept.split_off(start));
+        Ok((Output { status, cut: stdout.cut, stdout: stdout.kept, stderr: stderr.kept, printed_state }, halt))
     }
 
     fn spawn(&self) -> io::Result<(Child, Spool, Spool)> {
@@ -200,6 +211,9 @@ impl<'a> Command<'a> {
     fn copy_to_log(&self, stdout: &mut Spool, stderr: &mut Spool, unlogged: fn(&mut Spool) -> String) {
         stdout.drain();
         stderr.drain();
+        if self.may_print_state {
+            stderr.look_for_state();
+        }
         if !self.stdout_is_data {
             self.session.log(&unlogged(stdout));
         }

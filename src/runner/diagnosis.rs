@@ -88,6 +88,16 @@ pub fn is_stale(output: &Output) -> bool {
     STALE.is_match(&output.errors()) && !AT_WORK.is_match(&output.text())
 }
 
+/// A provisioner that fails can print some other state, so the engine has to say that it is its own.
+pub fn own_printed_state(output: &Output) -> Option<Vec<u8>> {
+    let is_own = |text: &Vec<u8>| unwrapped(&String::from_utf8_lossy(text)).contains("raw state data is printed above");
+    output.printed_state.clone().filter(is_own)
+}
+
+pub fn may_be_complete(output: &Output) -> bool {
+    output.cut || ["Apply complete!", "Destroy complete!"].iter().any(|words| output.text().contains(words))
+}
+
 pub fn plans_remotely(output: &Output) -> bool {
     output.errors().contains("Saving a generated plan is currently not supported")
 }

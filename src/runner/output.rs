@@ -6,10 +6,11 @@ use std::{
     io::{self, Write as _},
     os::unix::fs::FileExt as _,
     path::Path,
-    sync::{Mutex, PoisonError},
+    sync::{LazyLock, Mutex, PoisonError},
 };
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use regex::bytes::Regex;
 
 use super::mask::Masks;
 
@@ -17,6 +18,9 @@ use super::mask::Masks;
 pub const TEXT_LIMIT: usize = 16 << 20;
 /// Of a plan's JSON, a state or a tool's report.
 pub const DATA_LIMIT: usize = 512 << 20;
+
+static STATE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"\{\s*"version":\s*4,\s*"terraform_version""#).expect("it is a constant"));
 
 pub struct Log(Mutex<(File, usize)>);
 
@@ -54,13 +58,15 @@ pub struct Spool {
     logged: usize,
     /// Whether there was more than the limit.
     pub cut: bool,
+    /// Where in `kept` a state starts. Nothing from there on is logged.
+    pub state_at: Option<usize>,
 }
 
 impl Spool {
     pub fn new(folder: &Path, limit: usize) -> io::Result<Self> {
         let file = tempfile::tempfile_in(folder)?;
         fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
-        Ok(Self { file, limit, offset: 0, kept: Vec::new(), logged: 0, cut: false })
+        Ok(Self { file, limit, offset: 0, kept: Vec::new(), logged: 0, cut: false, state_at: None })
     }
 
     /// Takes in what is new. Past the limit it empties the file instead, so that the disk does not fill.
@@ -85,6 +91,13 @@ impl Spool {
         }
     }
 
+    pub fn look_for_state(&mut self) {
+        // Its first lines, which hold no secret, may have been logged already.
+        let from = self.logged.saturating_sub(64);
+        let found = || STATE.find_at(&self.kept, from).map(|start| start.start());
+        self.state_at = self.state_at.or_else(found).map(|start| start.min(self.kept.len()));
+    }
+
     /// The whole lines that the log lacks.
     pub fn new_lines(&mut self) -> String {
         self.unlogged(self.end_of_lines())
@@ -101,6 +114,7 @@ impl Spool {
     }
 
     fn unlogged(&mut self, end: usize) -> String {
+        let end = self.state_at.map_or(end, |start| start.clamp(self.logged, end));
         let start = std::mem::replace(&mut self.logged, end);
         String::from_utf8_lossy(&self.kept[start..end]).into_owned()
     }

@@ -20,8 +20,6 @@ pub enum Task {
     Survey,
     /// Deletes what is past its retention.
     Tidy,
-    /// Encrypts anew what an older key sealed.
-    Rekey,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, sqlx::Type)]
@@ -34,7 +32,6 @@ pub enum Kind {
     Recover,
     Survey,
     Tidy,
-    Rekey,
 }
 
 impl Task {
@@ -51,7 +48,6 @@ impl Task {
             Self::Recover => (Kind::Recover, 0),
             Self::Survey => (Kind::Survey, 0),
             Self::Tidy => (Kind::Tidy, 0),
-            Self::Rekey => (Kind::Rekey, 0),
         }
     }
 
@@ -64,7 +60,6 @@ impl Task {
             Kind::Recover => Self::Recover,
             Kind::Survey => Self::Survey,
             Kind::Tidy => Self::Tidy,
-            Kind::Rekey => Self::Rekey,
         }
     }
 }

@@ -78,7 +78,7 @@ pub async fn run(server: Arc<Server>) -> Result<()> {
     let runs = tokio::spawn(Runs::new(worker.clone()).work());
     let mut tasks = Tasks::new(worker.clone());
     let work = async {
-        for task in [Task::Rekey, Task::Survey, Task::Recover, Task::Tidy] {
+        for task in [Task::Survey, Task::Recover, Task::Tidy] {
             until_stored("start the sweep", || store::tasks::want(&worker.server.db, task)).await;
         }
         tasks.work().await;

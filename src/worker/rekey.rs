@@ -1,5 +1,7 @@
 //! Moves saved plans and state backups to the newest key, after which the older keys can go.
 
+use std::{sync::Arc, time::Duration};
+
 use anyhow::Result;
 use tracing::{info, warn};
 
@@ -9,8 +11,18 @@ use crate::{
     store::{self, backups::Which, plans},
 };
 
+const RETRY: Duration = Duration::from_secs(60);
+
+/// This is no task in the shared queue: during a rotation, the worker that claimed it might have another key first.
+pub async fn all(server: Arc<Server>) {
+    while let Err(error) = pass(&server).await {
+        warn!("not everything is encrypted with the newest key yet: {error:#}");
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
 /// What no key opens is left as it is: its key may yet turn up.
-pub async fn all(server: &Server) -> Result<()> {
+async fn pass(server: &Server) -> Result<()> {
     let (db, keyring) = (&server.db, &server.keyring);
     let old_plans = plans::sealed_otherwise(db, keyring.current_prefix()).await?;
     let mut unreadable = Vec::new();

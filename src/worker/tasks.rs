@@ -9,7 +9,7 @@ use tracing::{Instrument, info_span, warn};
 use super::{
     Worker, contained,
     crew::Crew,
-    in_time, recover, rekey, tidy, until_stored,
+    in_time, recover, tidy, until_stored,
     wakeups::{POLL, RETRY},
 };
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// How many tasks of each kind a worker does at once. Each kind has its own room, so none can starve another.
-const ROOM: [(Kind, usize); 8] = [
+const ROOM: [(Kind, usize); 7] = [
     (Kind::Reconcile, 4),
     (Kind::Publish, 6),
     (Kind::Notify, 4),
@@ -32,7 +32,6 @@ const ROOM: [(Kind, usize); 8] = [
     (Kind::Recover, 1),
     (Kind::Survey, 1),
     (Kind::Tidy, 1),
-    (Kind::Rekey, 1),
 ];
 /// The kinds that take an apply's outcome to people.
 const REPORTING: [Kind; 3] = [Kind::Reconcile, Kind::Publish, Kind::Notify];
@@ -148,7 +147,6 @@ async fn handle(server: &Server, claim: &Claim) -> Result<()> {
         Task::Recover => recover::lost_deliveries(server).await,
         Task::Survey => reconcile::sweep(server, claim).await,
         Task::Tidy => tidy::database(server).await,
-        Task::Rekey => rekey::all(server).await,
     }
 }
 
@@ -158,6 +156,6 @@ fn interval(server: &Server, task: Task) -> Option<Duration> {
         Task::Recover => Some(server.settings.sweep),
         Task::Survey => Some(SURVEY_EVERY),
         Task::Tidy => Some(tidy::EVERY),
-        Task::Reconcile(_) | Task::Publish(_) | Task::Notify(_) | Task::MoveBackup(_) | Task::Rekey => None,
+        Task::Reconcile(_) | Task::Publish(_) | Task::Notify(_) | Task::MoveBackup(_) => None,
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     ids::{IssueNumber, Oid, RunId},
     layers::MergeMethod,
     owners::Owner,
-    policy::{Action, CheckState, Checks, IssueState, Stage},
+    policy::{Action, Automerge, CheckState, Checks, IssueState, Stage},
     report::{notify, once, pace, render::comments},
     store::{
         deployments, notifications,
@@ -178,12 +178,13 @@ impl Publisher<'_> {
         head: &Oid,
         method: MergeMethod,
     ) -> anyhow::Result<Progress> {
-        let Some(report) = self.report().filter(|report| report.stage == Stage::Open && report.commit == *head) else {
+        let open = self.report().filter(|report| report.stage == Stage::Open && report.commit == *head);
+        let Some(report) = open.filter(|report| report.automerge != Automerge::Unasked) else {
             return Ok(Progress::Done);
         };
         // While it waited, someone may have asked for another plan, or said no.
         let unfinished = report.checks.is_some_and(|checks| checks.apply != CheckState::Success);
-        if unfinished || pace::is_busy(report) || report.merge_denied {
+        if unfinished || pace::is_busy(report) || report.automerge == Automerge::Denied {
             return Ok(Progress::Later);
         }
         let passed = Checks { plan: CheckState::Success, apply: CheckState::Success };

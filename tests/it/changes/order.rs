@@ -111,6 +111,82 @@ fn changed_outputs_reach_a_reader_that_another_pull_request_has_applied_once_tha
 }
 
 #[test]
+fn a_reader_is_not_let_go_on_a_plan_that_another_apply_has_overtaken() {
+    let world = World::create();
+    let slow = world.gate("plan-of-the-reader");
+    slow.open();
+    let after_reading = format!("{}?${{data.terraform_remote_state.upstream.outputs.value}}", slow.url());
+    let reader = hcl::reader("c", "b").with(hcl::reads("unused", "a")).with(hcl::remote_state("gate", &after_reading));
+    let repo = live(&world, &["a", "b"], reader);
+    let pull = planned(&world, ALICE.opens(&repo, layers(&["a", "b"], "v2")));
+    let before = slow.arrivals();
+    slow.hold();
+    BOB.commands(&pull, "approve a");
+    slow.wait_arrivals(before + 1);
+
+    BOB.commands(&pull, "approve b");
+    pull.wait_status("b", "applied");
+    slow.open();
+
+    assert_shows(&world, &pull, [("a", "applied"), ("b", "applied"), ("c", "needs approval")]);
+}
+
+#[test]
+fn changed_outputs_reach_a_reader_that_another_change_is_applying() {
+    let world = World::create();
+    let gate = world.gate("apply");
+    let repo = live(&world, &["a"], hcl::reader("b", "a"));
+    let slow = planned(&world, DAVE.opens(&repo, file("b/slow.tf", gate.in_apply())));
+    BOB.merges(&slow);
+    gate.wait_arrivals(1);
+    BOB.merges(&planned(&world, ALICE.opens(&repo, layer("a", "v2"))));
+    assert_live(&world, "a", "v2", 1);
+
+    gate.open();
+
+    assert_shows(&world, &slow, [("b", "needs approval")]);
+    BOB.approves(&slow);
+    assert_live(&world, "b", "v2", 2);
+}
+
+#[test]
+fn changed_outputs_reach_a_reader_that_a_later_change_has_taken_over_and_applied() {
+    let world = World::create();
+    let repo = live(&world, &["a"], hcl::reader("b", "a"));
+    let first = planned(&world, ALICE.opens(&repo, layer("a", "v2") + file("b/one.tf", hcl::resource("one", "1"))));
+    ALICE.merges(&first);
+    world.settle();
+    let later = planned(&world, DAVE.opens(&repo, file("b/two.tf", hcl::resource("two", "2"))));
+    BOB.approves(&later);
+    later.wait_status("b", "applied");
+    DAVE.merges(&later);
+    assert_shows(&world, &first, [("a", "needs approval"), ("b", "superseded")]);
+
+    BOB.approves(&first);
+
+    assert_shows(&world, &first, [("a", "applied"), ("b", "needs approval")]);
+}
+
+#[test]
+fn outputs_that_a_failed_apply_wrote_reach_their_readers() {
+    let world = World::create();
+    let gate = world.gate("apply");
+    gate.fail();
+    let repo = live(&world, &["a"], hcl::reader("b", "a"));
+    let pull = planned(&world, ALICE.opens(&repo, layer("a", "v2").with(gate.in_apply())));
+    BOB.approves(&pull);
+    pull.wait_status("a", "apply failed");
+    world.settle();
+
+    gate.open();
+    ALICE.commands(&pull, "terrace plan a");
+    pull.wait_status("a", "needs approval");
+    BOB.commands(&pull, "approve a");
+
+    assert_shows(&world, &pull, [("a", "applied"), ("b", "needs approval")]);
+}
+
+#[test]
 fn invalid_code_is_failed_although_a_predecessor_is_still_to_be_applied() {
     let world = World::create();
     let repo = live(&world, &[FIRST, SECOND], []);

@@ -207,6 +207,25 @@ fn automerge_that_is_waiting_for_github_waits_for_a_denial_too() {
 }
 
 #[test]
+fn automerge_that_is_waiting_for_github_ends_with_a_new_base_branch() {
+    let world = World::create();
+    world.github.hub().app.permissions.insert("contents".into(), "write".into());
+    let pull = proposed(&world, &[APP], rules(["{match: '**', automerge: merge}"]));
+    DAVE.pushes_to(&pull.repo, "next", file("README.md", "Read me"));
+    world.github.fail("PUT .*/merge$", 1000, Fault::Refuse(405));
+    BOB.approves(&pull);
+    wait_until("a first try", || !world.github.calls("PUT .*/merge$").is_empty());
+
+    ALICE.retargets(&pull, "next");
+    pull.repo.wait_issue(APP);
+    world.github.recover();
+
+    BOB.says(&pull, "terrace help").reply();
+    world.settle();
+    assert!(pull.is_open());
+}
+
+#[test]
 fn automerge_without_the_permission_says_which_is_missing() {
     let world = World::create();
     world.github.hub().app.permissions.insert("contents".into(), "read".into());

@@ -305,3 +305,23 @@ fn while_another_tracked_branch_is_broken_only_its_repair_passes_the_checks() {
 
     repair.wait_check(APPLY, "success");
 }
+
+#[test]
+fn a_revert_that_is_merged_during_the_apply_stays_its_authors_change() {
+    let world = World::create();
+    let gate = world.gate("apply");
+    let repo = live(&world, &[APP], []);
+    BOB.merges(&planned(&world, ALICE.opens(&repo, file("envs/prod/app/slow.tf", gate.in_apply()))));
+    gate.wait_arrivals(1);
+    let revert = ERIN.opens(&repo, removed("envs/prod/app/slow.tf"));
+    assert_shows(&world, &revert, [(APP, "no changes")]);
+    ERIN.merges(&revert);
+    world.settle();
+
+    gate.open();
+
+    assert_shows(&world, &revert, [(APP, "needs approval")]);
+    ERIN.says(&revert, "approve").reply();
+    assert_live(&world, APP, "v1", 1);
+    assert!(repo.issues("").is_empty());
+}

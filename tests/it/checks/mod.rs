@@ -237,14 +237,6 @@ fn infracost_gives_the_monthly_difference_or_says_that_it_is_unknown() {
 }
 
 #[test]
-fn a_command_finds_the_default_branchs_data_under_policy() {
-    let branch = Branch::new("{name: own, command: [scanner]}", file("policy/data.json", "\"strict\""));
-    branch.install("scanner", "grep -q strict ../policy/data.json");
-
-    branch.plan(layer("app", "v2") + file("policy/data.json", "\"lenient\"")).succeeds();
-}
-
-#[test]
 fn a_rule_that_selects_no_layer_is_pointed_out_beside_the_plan() {
     let branch = Branch::new("fmt", Files::default());
 

@@ -165,3 +165,15 @@ fn code_that_has_passed_is_not_checked_again_until_it_changes() {
     pull.wait_showing("app", "needs approval", "second");
     assert_eq!(world.backend.writes("checks").len(), 2);
 }
+
+#[test]
+fn a_command_finds_the_default_branchs_data_under_policy() {
+    let world = World::create();
+    let script = executable("ci/check", "#!/bin/sh\ngrep -q strict ../policy/data.json\n");
+    let repo =
+        world.repo(checked_by("{name: own, command: [../ci/check]}") + script + file("policy/data.json", "\"strict\""));
+
+    let pull = ALICE.opens(&repo, layer("app", "v2") + file("policy/data.json", "\"lenient\""));
+
+    pull.wait_status("app", "needs approval");
+}

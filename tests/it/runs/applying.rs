@@ -180,3 +180,40 @@ fn a_state_that_was_cut_short_is_no_backup() {
     wait_until("the backup to be refused", || server.log().contains("printed no whole state"));
     assert_eq!(world.database.count("SELECT count(*) FROM backups"), 0);
 }
+
+#[test]
+fn a_state_that_the_engine_can_only_print_becomes_the_backup_and_stays_out_of_sight() {
+    for engine in ENGINES {
+        let world = World::create();
+        let server = world.server().env("TERRACE_ENGINE", engine).start();
+        let hidden = hcl::resource("hidden", "sensitive(\"hunter${1 + 1}\")");
+        let unwritable = script("unwritable", "mkdir errored.tfstate");
+        let pull = ALICE.opens(&world.repo(owners(OWNERS)), layer("app", "v1").with(hidden).with(unwritable));
+        pull.wait_status("app", "needs approval");
+        world.backend.trap("POST", "app", usize::MAX).fail();
+
+        BOB.approves(&pull);
+
+        pull.wait_message("terrace state get");
+        world.settle();
+        assert!(server.run(&["state", "get", "acme/infra", "app"]).json().to_string().contains("hunter2"));
+        assert!(!pull.repo.published().contains("lineage"), "{engine}");
+        assert_eq!(world.database.count("SELECT count(*) FROM logs WHERE text LIKE '%lineage%'"), 0, "{engine}");
+    }
+}
+
+#[test]
+fn an_errored_state_that_was_cut_short_is_not_offered_as_the_true_one() {
+    let (world, folder) = (World::create(), tools::scratch());
+    let full_disk = r#"real "$@"; code=$?; [ ! -f errored.tfstate ] || : >errored.tfstate; exit $code"#;
+    world.server().env("PATH", wrap(folder.path(), "tofu", full_disk)).start();
+    let pull = ALICE.opens(&world.repo(owners(OWNERS)), layer("app", "v1"));
+    pull.wait_status("app", "needs approval");
+    world.backend.trap("POST", "app", usize::MAX).fail();
+
+    BOB.approves(&pull);
+
+    pull.wait_status("app", "apply failed");
+    world.settle();
+    assert!(pull.summary().contains("may be in no state") && !pull.repo.published().contains("terrace state get"));
+}

@@ -5,6 +5,7 @@ mod plan_files;
 mod providers;
 mod sandbox;
 mod terminal;
+mod terragrunt;
 
 use std::{fs, path::Path};
 

@@ -51,7 +51,7 @@ pub fn report(rows: Vec<Row>) -> Report {
         checks: None,
         queue_commit: None,
         issue: None,
-        merge_denied: false,
+        automerge: Default::default(),
     }
 }
 
