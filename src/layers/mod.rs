@@ -39,4 +39,4 @@ pub use tree::{Entry, Kind, Tree};
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 
 /// Raise it with any change that finds other layers or inputs in the same tree. What is stored is then read anew.
-pub const EDITION: &str = "2";
+pub const EDITION: &str = "3";

@@ -32,6 +32,7 @@ pub struct Change {
     pub(super) resumed_by: Option<CommentId>,
     /// Apart from the items, since an apply goes on whatever becomes of its layer.
     pub(super) applies: Vec<Apply>,
+    pub(super) aftermaths: Vec<Aftermath>,
     pub(super) unlocks: Vec<Unlock>,
     /// Applies that have ended and are not announced yet.
     pub(super) batch: Vec<Ended>,
@@ -223,6 +224,14 @@ pub(super) struct Apply {
     pub leaves: Leaves,
     pub deployment: Option<String>,
     pub progress: ApplyProgress,
+}
+
+/// An apply that has ended, until the layers that depend on it have been seen to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Aftermath {
+    pub state: StateKey,
+    pub layer: LayerName,
+    pub new_outputs: bool,
 }
 
 /// What is live once an apply has succeeded.

@@ -5,6 +5,7 @@
 //! it looks at how things stand, never at the event that led there, and deciding again changes nothing.
 
 mod action;
+mod aftermath;
 mod answers;
 mod applying;
 mod approval;

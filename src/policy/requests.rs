@@ -98,7 +98,7 @@ impl Round<'_> {
             layers.insert(apply.spec.layer.clone());
         }
         // A stop can hide a layer's code, and its request would outlast the stop.
-        for name in Vec::from_iter(self.change.items.keys().cloned().filter(concerns)) {
+        for name in Vec::from_iter(self.change.items.keys().filter(|name| concerns(name)).cloned()) {
             let Some(item) = self.change.items.get(&name) else { continue };
             let plannable = self.subjects.get(&name).is_some_and(|subject| Self::is_plannable(item, subject));
             let due = item.phase == Phase::Unplanned && self.may_run() && plannable;

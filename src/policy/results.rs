@@ -4,12 +4,11 @@ use chrono::{DateTime, Utc};
 
 use super::{
     Action, AuditEvent, DeploymentState, Ended, Event, LastApply, Progress, Renewal, RequestKind, Status,
-    change::{Apply, ApplyProgress, Item, Joined, Leaves, Phase, Plan},
+    change::{Aftermath, Apply, ApplyProgress, Item, Joined, Leaves, Phase, Plan},
     round::Round,
 };
 use crate::{
     ids::{LayerName, RunId},
-    layers::Mode,
     run::{Cause, Failure, Outcome, PlanOptions},
 };
 
@@ -117,12 +116,11 @@ impl<'a> Round<'a> {
         if let Some(item) = self.change.items.values_mut().find(of_this_run) {
             end_apply(item, apply, outcome, generation);
         }
-        if status == Some(Status::Applied) {
-            self.revisit_followers(apply);
-        }
-        // One that fails may have written its outputs, and then the next plan no longer counts them.
-        if apply.counts.outputs > 0 && matches!(status, Some(Status::Applied | Status::ApplyFailed)) {
-            self.revisit_readers(apply);
+        // One that ends badly may have written its outputs, and then the next plan no longer counts them.
+        let new_outputs = status.is_some() && apply.counts.outputs > 0;
+        if new_outputs || status == Some(Status::Applied) {
+            let (state, layer) = (apply.state.clone(), apply.spec.layer.clone());
+            self.change.aftermaths.push(Aftermath { state, layer, new_outputs });
         }
     }
 
@@ -173,41 +171,6 @@ impl<'a> Round<'a> {
             self.effects.actions.push(Action::Notify { event, layer: layer.clone(), dir, environment, run });
             self.change.batch.push(Ended { layer, run, outcome: outcome.clone(), counts: apply.counts });
         }
-    }
-
-    /// Plans that are not applied yet expire by their generations. This sees to the layers that have none open.
-    fn revisit_followers(&mut self, apply: &Apply) {
-        let catalog = &self.facts.code.catalog;
-        let follows = |layer| catalog.predecessors(layer).iter().any(|first| first.state == apply.state);
-        let finished = self.change.items.iter().filter(|(name, item)| {
-            matches!(item.phase, Phase::Applied(_) | Phase::Settled) && catalog.get(name).is_some_and(|it| follows(it))
-        });
-        for name in Vec::from_iter(finished.map(|(name, _)| name.clone())) {
-            self.reopen(&name, apply);
-        }
-    }
-
-    fn revisit_readers(&mut self, apply: &Apply) {
-        let catalog = &self.facts.code.catalog;
-        for reader in catalog.by_state(&apply.state).into_iter().flat_map(|applied| catalog.readers(applied)) {
-            match self.change.items.get(&reader.name).map(|item| &item.phase) {
-                _ if !self.is_tracked_here(reader) => {}
-                None => self.join(reader, Joined::Reader { of: apply.spec.layer.clone(), on_trial: true }),
-                // The change that took it over may have finished before this apply.
-                Some(Phase::Superseded) => self.reopen(&reader.name, apply),
-                Some(_) => {}
-            }
-        }
-    }
-
-    fn reopen(&mut self, name: &str, after: &Apply) {
-        let request = self.merge_request();
-        self.edit(name, |item| {
-            if item.plan.as_ref().is_none_or(|plan| plan.options.mode != Mode::Destroy) {
-                (item.phase, item.renewal, item.request) = (Phase::Outdated, Some(Renewal::StateMoved), request);
-                item.joined = Joined::Reader { of: after.spec.layer.clone(), on_trial: false };
-            }
-        });
     }
 }
 

@@ -79,6 +79,7 @@ pub fn decide(change: &Change, ledger: &Ledger, facts: &Facts) -> Result<Decisio
         effects: Effects::default(),
     };
     round.take_results();
+    round.follow_applies();
     round.follow_conversation();
     round.take_stock();
     if !facts.commands.is_empty() {

@@ -8,6 +8,7 @@ mod emergencies;
 mod locks;
 mod order;
 mod planning;
+mod readers;
 mod recipes;
 mod removal;
 mod replanning;
