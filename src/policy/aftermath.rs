@@ -10,7 +10,7 @@ use crate::{layers::Mode, run::PlanOptions};
 impl Round<'_> {
     pub fn follow_applies(&mut self) {
         // A stop hides which layers those are, so they are seen to when it ends.
-        if !matches!(self.facts.code.stop, None | Some(Stop::BreaksRules { .. })) {
+        if !self.facts.code.stop.as_ref().is_none_or(Stop::allows_runs) {
             return;
         }
         for apply in std::mem::take(&mut self.change.aftermaths) {

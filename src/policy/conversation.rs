@@ -1,5 +1,7 @@
 //! Follows what happens to a pull request as a whole: it is pushed to, retargeted, closed, reopened or merged.
 
+use std::collections::BTreeSet;
+
 use super::{
     Change, ChangeKey, Facts, Ledger, LockEnd, PullState, RequestKind, Stage,
     change::{Head, Joined, Phase, Told},
@@ -82,7 +84,9 @@ impl Round<'_> {
     }
 
     fn merge(&mut self) {
-        let (request, me) = (self.merge_request(), self.number());
+        let request = self.merge_request();
+        let live = self.ledger.states_where(|record| !record.differs() && self.own_lock(record).is_some());
+        let live = BTreeSet::from_iter(live);
         for item in self.change.items.values_mut() {
             // An apply that ended badly is never taken up again without a person's word.
             if !matches!(item.phase, Phase::Spent(..)) && !item.request_is(RequestKind::Override) {
@@ -92,10 +96,8 @@ impl Round<'_> {
                 item.phase = Phase::Unplanned;
             }
             // It is planned again with code that is live already, so the branch will not hand the layer to this change.
-            let record = self.ledger.get(&item.state);
-            let is_live = record.is_some_and(|it| !it.differs() && it.lock.is_some_and(|lock| Some(lock.holder) == me));
             let is_open = item.awaits_plan() || matches!(item.phase, Phase::Planned(_));
-            if is_live && is_open && item.joined == Joined::Affected {
+            if live.contains(&item.state) && is_open && item.joined == Joined::Affected {
                 item.joined = Joined::Named;
             }
         }

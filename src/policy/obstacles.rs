@@ -25,6 +25,13 @@ pub enum Stop {
     Unreadable(String),
 }
 
+impl Stop {
+    /// A pull request that would break the rules is still planned, by those in force.
+    pub(super) fn allows_runs(&self) -> bool {
+        matches!(self, Self::BreaksRules { .. })
+    }
+}
+
 /// Makes a layer `blocked`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -71,8 +71,8 @@ impl<'a> Round<'a> {
         let Phase::Planning { run, footing, options, source, .. } = item.phase.clone() else { return };
         let Some((outcome, made_at)) = self.ending(run) else { return };
         let mut item = item.clone();
-        let overtaken =
-            self.subject(name, &item.state).is_some_and(|it| self.footing(&it).generations != footing.generations);
+        let overtaken = item.is_on_trial()
+            && self.subject(name, &item.state).is_some_and(|it| self.footing(&it).generations != footing.generations);
         item.run = Some(run);
         item.phase = match outcome {
             Outcome::Planned(summary) => {
@@ -93,7 +93,7 @@ impl<'a> Round<'a> {
             Outcome::Cancelled | Outcome::Withdrawn => Phase::Cancelled,
             _ => Phase::Failed(footing, Failure::new(Cause::Setup, "The run ended without a plan.")),
         };
-        if item.is_on_trial() && item.has_nothing_to_do() && overtaken {
+        if overtaken && item.has_nothing_to_do() {
             // It has not seen the outputs of an apply that began meanwhile.
             (item.phase, item.plan) = (Phase::Unplanned, None);
         } else if item.is_on_trial() && item.has_nothing_to_do() {

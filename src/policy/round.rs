@@ -218,9 +218,8 @@ impl Round<'_> {
         }
     }
 
-    /// A pull request that would break the rules is still planned, by those in force.
     pub fn may_run(&self) -> bool {
-        matches!(self.stop, None | Some(Stop::BreaksRules { .. }))
+        self.stop.as_ref().is_none_or(Stop::allows_runs)
     }
 
     pub fn holder_elsewhere(&self, item: &Item) -> Option<IssueNumber> {

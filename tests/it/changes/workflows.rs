@@ -100,16 +100,12 @@ fn a_commit_status_is_noticed_as_soon_as_it_passes() {
     assert_eq!(pull.status(APP), "needs approval");
 }
 
-#[test]
-fn a_status_that_fails_while_terrace_reads_an_older_one_is_not_missed() {
-    let world = World::create();
-    let repo = live(&world, &[APP], rules(["{match: prod, require: [checks_passed]}"]));
-    let pull = planned(&world, ALICE.opens(&repo, layer(APP, "v2")));
-    let answer = world.github.delay_answer("GET .*/status$");
-    repo.post_status(&pull.head(), "ci/build", "success");
+/// A status fails while GitHub's answer about the earlier ones is held at the gate.
+#[track_caller]
+fn assert_blocked_by_a_failure_during(world: &World, pull: &Pull, answer: &Gate) {
     answer.wait_arrivals(1);
 
-    repo.post_status(&pull.head(), "ci/build", "failure");
+    pull.repo.post_status(&pull.head(), "ci/build", "failure");
     world.wait_deliveries_taken_in();
     answer.open();
 
@@ -118,19 +114,24 @@ fn a_status_that_fails_while_terrace_reads_an_older_one_is_not_missed() {
 }
 
 #[test]
+fn a_status_that_fails_while_terrace_reads_an_older_one_is_not_missed() {
+    let world = World::create();
+    let repo = live(&world, &[APP], rules(["{match: prod, require: [checks_passed]}"]));
+    let pull = planned(&world, ALICE.opens(&repo, layer(APP, "v2")));
+    let answer = world.github.delay_answer("GET .*/status$");
+    repo.post_status(&pull.head(), "ci/build", "success");
+
+    assert_blocked_by_a_failure_during(&world, &pull, &answer);
+}
+
+#[test]
 fn a_status_that_fails_while_terrace_first_reads_those_of_a_head_is_not_missed() {
     let world = World::create();
     let repo = live(&world, &[APP], rules(["{match: prod, require: [checks_passed]}"]));
     let answer = world.github.delay_answer("GET .*/status$");
     let pull = ALICE.opens(&repo, layer(APP, "v2"));
-    answer.wait_arrivals(1);
 
-    repo.post_status(&pull.head(), "ci/build", "failure");
-    world.wait_deliveries_taken_in();
-    answer.open();
-
-    world.settle();
-    assert_eq!(pull.status(APP), "blocked");
+    assert_blocked_by_a_failure_during(&world, &pull, &answer);
 }
 
 #[test]
