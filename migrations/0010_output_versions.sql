@@ -2,7 +2,63 @@
 -- are no longer an event that is passed on: each state has a version of its outputs, and each baseline and plan has the
 -- versions that it read.
 --
--- All versions start at 0, so nothing becomes stale here, except where outputs had yet to be passed on.
+-- Versions start at 0. They start at 1 where a change that is still going on has changed the outputs, and so has
+-- everything that is known to have read those. So nothing becomes stale here that was not.
+
+-- Outputs that have changed.
+
+-- Applies that ended while their change was stopped, for example by broken rules. No reader has heard of these.
+CREATE TEMPORARY TABLE unfollowed_applies ON COMMIT DROP AS
+SELECT changes.id AS change_id, repo_id, apply ->> 'state' AS state_key, apply -> 'new_outputs' = 'true' AS new_outputs
+FROM changes, jsonb_array_elements(state -> 'aftermaths') AS apply;
+
+CREATE TEMPORARY TABLE change_layers ON COMMIT DROP AS
+SELECT changes.id AS change_id, repo_id, key, active, item ->> 'state' AS state_key, item
+FROM changes, jsonb_each(state -> 'items') AS items (name, item);
+
+-- The states at version 1. A pull request that is not merged takes in stale readers only while it holds the writer's lock.
+CREATE TEMPORARY TABLE writers ON COMMIT DROP AS
+SELECT DISTINCT ON (repo_id, state_key) repo_id, state_key, (record ->> 'generation')::bigint AS generation,
+       CASE WHEN state ->> 'stage' NOT IN ('open', 'closed') OR locked_by = key
+           THEN jsonb_build_object('change', key, 'branch', state -> 'branch') END AS changed_by
+FROM (
+    SELECT change_id, repo_id, state_key FROM unfollowed_applies WHERE new_outputs
+    UNION
+    SELECT change_id, repo_id, state_key FROM change_layers JOIN layers USING (repo_id, state_key)
+    WHERE active AND record #>> '{last_apply,change}' = key
+      AND item #> '{plan,used}' = 'true' AND item #> '{plan,summary,counts,outputs}' <> '0'
+) AS applies JOIN layers USING (repo_id, state_key) JOIN (SELECT id, key, state FROM changes) AS changes ON id = change_id
+ORDER BY repo_id, state_key, change_id DESC;
+
+-- The versions that a plan has read. It recorded the generations of its predecessors, which tell whether it came after
+-- their last applies. Readers in a circle are no predecessors, so their plans count as having read version 0.
+CREATE FUNCTION pg_temp.outputs_read(repo bigint, footing jsonb) RETURNS jsonb LANGUAGE sql AS $$
+    SELECT coalesce(jsonb_object_agg(state_key, 1), '{}') FROM writers
+    WHERE repo_id = repo AND (footing #>> ARRAY['generations', state_key])::bigint >= generation
+$$;
+
+-- Which states a layer reads is found only when its repository is next read, and a read that is found then starts at the
+-- current version. So each baseline that may be behind gets its version 0 now, and drops it again if it has no such read.
+CREATE TEMPORARY TABLE unseen_outputs ON COMMIT DROP AS
+SELECT repo_id, reader, jsonb_object_agg(writer, 0) AS outputs_read FROM (
+    -- No layer has seen the outputs of an apply that is still running, or that ended while its change was stopped.
+    SELECT repo_id, layers.state_key AS reader, writer FROM layers JOIN (
+        SELECT repo_id, state_key FROM unfollowed_applies WHERE new_outputs
+        UNION
+        SELECT repo_id, apply ->> 'state' FROM changes, jsonb_array_elements(state -> 'applies') AS apply
+    ) AS unseen (repo_id, writer) USING (repo_id)
+    UNION
+    -- A pull request holds a layer that it applied before the writer's last apply.
+    SELECT repo_id, readers.state_key, writers.state_key
+    FROM change_layers AS readers JOIN layers USING (repo_id, state_key) JOIN writers USING (repo_id)
+    WHERE locked_by = key AND item -> 'phase' ? 'applied' AND writers.state_key <> readers.state_key
+      AND NOT pg_temp.outputs_read(repo_id, item #> '{phase,applied}') ? writers.state_key
+) AS behind GROUP BY repo_id, reader;
+
+-- Readers whose running apply rests on outputs that have changed since. Which outputs was not stored, so what is
+-- deployed of these layers counts as uncertain, which has them planned again as the release would have.
+CREATE TEMPORARY TABLE overtaken_readers ON COMMIT DROP AS
+SELECT repo_id, state_key FROM layers WHERE record -> 'reads_moved' = 'true';
 
 -- Helpers, which last only for this session.
 
@@ -24,12 +80,12 @@ CREATE FUNCTION pg_temp.inputs_digest(inputs jsonb) RETURNS text LANGUAGE sql AS
 )
 $$;
 
-CREATE FUNCTION pg_temp.basis(footing jsonb) RETURNS jsonb LANGUAGE sql AS $$
-    SELECT footing || '{"outputs_read": {}}'
+CREATE FUNCTION pg_temp.basis(repo bigint, footing jsonb) RETURNS jsonb LANGUAGE sql AS $$
+    SELECT footing || jsonb_build_object('outputs_read', pg_temp.outputs_read(repo, footing))
 $$;
 
 -- A layer's new phase. `item` is the layer as it was stored, and `successor` is who is taken to have superseded it.
-CREATE FUNCTION pg_temp.phase(old jsonb, item jsonb, successor jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE FUNCTION pg_temp.phase(repo bigint, old jsonb, item jsonb, successor jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     kind text := old #>> '{}';
     data jsonb;
@@ -44,23 +100,23 @@ BEGIN
         WHEN 'unplanned' THEN jsonb_build_object('renewal', item -> 'renewal')
         WHEN 'outdated' THEN jsonb_build_object('renewal', coalesce(item ->> 'renewal', 'state_moved'))
         WHEN 'planning' THEN jsonb_build_object(
-            'run', jsonb_build_object('id', data -> 'run', 'basis', pg_temp.basis(data -> 'footing'),
+            'run', jsonb_build_object('id', data -> 'run', 'basis', pg_temp.basis(repo, data -> 'footing'),
                 'options', data -> 'options', 'source', data -> 'source', 'priority', data -> 'priority'),
             'renewal', item -> 'renewal',
-            'shown_meanwhile', CASE WHEN data -> 'shown_as' <> 'null' THEN pg_temp.phase(data -> 'shown_as', item, successor) END)
+            'shown_meanwhile', CASE WHEN data -> 'shown_as' <> 'null' THEN pg_temp.phase(repo, data -> 'shown_as', item, successor) END)
         WHEN 'planned' THEN jsonb_build_object(
-            'plan', (item -> 'plan') - 'used', 'basis', pg_temp.basis(data), 'renewal', item -> 'renewal')
-        WHEN 'failed' THEN jsonb_build_object('basis', pg_temp.basis(data -> 0), 'failure', data -> 1)
-        WHEN 'applying' THEN jsonb_build_object('run', item -> 'run', 'basis', pg_temp.basis(data))
-        WHEN 'applied' THEN jsonb_build_object('basis', pg_temp.basis(data), 'warnings', item -> 'warnings')
-        WHEN 'spent' THEN jsonb_build_object('run', item -> 'run', 'basis', pg_temp.basis(data -> 0), 'outcome', data -> 1)
+            'plan', (item -> 'plan') - 'used', 'basis', pg_temp.basis(repo, data), 'renewal', item -> 'renewal')
+        WHEN 'failed' THEN jsonb_build_object('basis', pg_temp.basis(repo, data -> 0), 'failure', data -> 1)
+        WHEN 'applying' THEN jsonb_build_object('run', item -> 'run', 'basis', pg_temp.basis(repo, data))
+        WHEN 'applied' THEN jsonb_build_object('basis', pg_temp.basis(repo, data), 'warnings', item -> 'warnings')
+        WHEN 'spent' THEN jsonb_build_object('run', item -> 'run', 'basis', pg_temp.basis(repo, data -> 0), 'outcome', data -> 1)
         WHEN 'settled' THEN '{"generations": {}}'::jsonb
         WHEN 'superseded' THEN jsonb_build_object('by', successor)
     END);
 END
 $$;
 
-CREATE FUNCTION pg_temp.change_layer(item jsonb, successor jsonb) RETURNS jsonb LANGUAGE sql AS $$
+CREATE FUNCTION pg_temp.change_layer(repo bigint, item jsonb, successor jsonb) RETURNS jsonb LANGUAGE sql AS $$
     SELECT jsonb_build_object(
     'state', item -> 'state',
     'joined', CASE WHEN item -> 'joined' ? 'reader'
@@ -68,7 +124,7 @@ CREATE FUNCTION pg_temp.change_layer(item jsonb, successor jsonb) RETURNS jsonb 
         ELSE item -> 'joined' END,
     'code', jsonb_build_object('inputs', item -> 'code', 'own_part', item -> 'own_part', 'altered_at', item -> 'altered_at'),
     'flags', item -> 'flags',
-    'phase', pg_temp.phase(item -> 'phase', item, successor),
+    'phase', pg_temp.phase(repo, item -> 'phase', item, successor),
     'earlier_plan', CASE WHEN item -> 'plan' <> 'null' AND NOT item -> 'phase' ? 'planned' THEN jsonb_build_object(
         CASE WHEN item #> '{plan,used}' = 'true' THEN 'used' ELSE 'open' END, (item -> 'plan') - 'used') END,
     'request', item -> 'request',
@@ -84,35 +140,6 @@ CREATE FUNCTION pg_temp.rename_report_keys(value jsonb) RETURNS jsonb LANGUAGE s
         '"own_issue": ', '"approval_issue": '),
         '"basis": ', '"rule": ')::jsonb
 $$;
-
--- Outputs that had yet to be passed on.
-
--- Applies that ended while their change was stopped, for example by broken rules.
-CREATE TEMPORARY TABLE unfollowed_applies ON COMMIT DROP AS
-SELECT changes.id AS change_id, repo_id, key, state ->> 'branch' AS branch, state ->> 'stage' AS stage,
-       apply ->> 'state' AS state_key, apply -> 'new_outputs' = 'true' AS new_outputs
-FROM changes, jsonb_array_elements(state -> 'aftermaths') AS apply;
-
--- Which states a layer reads is found only when its repository is next read, and a read that is found then starts at the
--- current version. For these states, that version may be 1 already. So every baseline of the repository gets version 0
--- of them now, and those that do not read them drop it again.
-CREATE TEMPORARY TABLE first_versions ON COMMIT DROP AS
-SELECT repo_id, jsonb_object_agg(state_key, 0) AS outputs_read FROM (
-    SELECT repo_id, state_key FROM unfollowed_applies WHERE new_outputs
-    UNION
-    SELECT repo_id, apply ->> 'state' FROM changes, jsonb_array_elements(state -> 'applies') AS apply
-) AS writers GROUP BY repo_id;
-
--- Readers that another change had applied, or was applying, on outputs that have changed since. Which outputs was not
--- stored. So what is deployed of these layers counts as uncertain, which has them planned again.
-CREATE TEMPORARY TABLE overtaken_readers ON COMMIT DROP AS
-SELECT repo_id, state_key FROM layers WHERE record -> 'reads_moved' = 'true'
-UNION
-SELECT layers.repo_id, state_key
-FROM changes CROSS JOIN jsonb_each(state -> 'items') AS items (name, item)
-     JOIN layers ON (layers.repo_id, state_key) = (changes.repo_id, item ->> 'state')
-WHERE state ->> 'stage' = 'open' AND item -> 'joined' ? 'reader'
-  AND (record ->> 'busy' <> key OR (locked_by <> key AND record #> '{lock,applied}' = 'true'));
 
 -- Changes. These go before the layers, because they look at the layers' old records.
 
@@ -135,7 +162,7 @@ UPDATE changes SET state = jsonb_build_object(
             'head', CASE WHEN state ->> 'stage' = 'open' THEN state -> 'compared_head' END,
             'rules', standing -> 'tips' -> (standing ->> 'default_branch'))) END,
     'layers', (
-        SELECT coalesce(jsonb_object_agg(items.name, pg_temp.change_layer(item, CASE
+        SELECT coalesce(jsonb_object_agg(items.name, pg_temp.change_layer(changes.repo_id, item, CASE
             WHEN pending <> key THEN jsonb_build_object('change', pending)
             ELSE jsonb_build_object('commit', coalesce(standing -> 'tips' -> (state ->> 'branch'), state #> '{head,commit}'))
         END)), '{}')
@@ -154,7 +181,7 @@ UPDATE changes SET state = jsonb_build_object(
             ELSE jsonb_build_object('full', jsonb_build_object(
                 'inputs', apply #> '{leaves,inputs}',
                 'digest', pg_temp.inputs_digest(apply #> '{leaves,inputs}'),
-                'outputs_read', (SELECT outputs_read FROM first_versions WHERE repo_id = changes.repo_id)))
+                'outputs_read', pg_temp.outputs_read(changes.repo_id, state #> ARRAY['items', apply #>> '{spec,layer}', 'phase', 'applying'])))
         END) ORDER BY position), '[]')
         FROM jsonb_array_elements(state -> 'applies') WITH ORDINALITY AS applies (apply, position)),
     'force_unlocks', state -> 'unlocks',
@@ -191,15 +218,12 @@ UPDATE layers SET record = jsonb_build_object(
         FROM (SELECT CASE WHEN record -> 'baseline' <> 'null' THEN jsonb_build_object(
             'inputs', record -> 'baseline',
             'digest', record -> 'baseline_digest',
-            'outputs_read', coalesce((SELECT outputs_read FROM first_versions WHERE repo_id = layers.repo_id), '{}')
+            'outputs_read', coalesce(
+                (SELECT outputs_read FROM unseen_outputs WHERE (repo_id, reader) = (layers.repo_id, layers.state_key)), '{}')
         ) END) AS converted (baseline)),
     'outputs', coalesce((
-        -- A pull request that is not merged takes in stale readers only while it holds the writer's lock.
-        SELECT jsonb_build_object('version', 1, 'changed_by', CASE WHEN stage NOT IN ('open', 'closed') OR locked_by = key
-            THEN jsonb_build_object('change', key, 'branch', branch) END)
-        FROM unfollowed_applies AS applies
-        WHERE (applies.repo_id, applies.state_key) = (layers.repo_id, layers.state_key) AND new_outputs
-        ORDER BY change_id DESC LIMIT 1
+        SELECT jsonb_build_object('version', 1, 'changed_by', changed_by) FROM writers
+        WHERE (writers.repo_id, writers.state_key) = (layers.repo_id, layers.state_key)
     ), '{"version": 0, "changed_by": null}'),
     'generation', record -> 'generation',
     'lock', record -> 'lock',

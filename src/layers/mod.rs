@@ -20,6 +20,7 @@ mod order;
 pub mod path;
 mod relations;
 mod roots;
+mod rule_files;
 mod rules;
 mod script;
 mod selector;
@@ -29,6 +30,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod tree;
+pub mod trusted;
 mod units;
 
 pub use cache::Cache;
@@ -39,6 +41,7 @@ pub use discover::{DiscoveryError, discover};
 pub use inputs::Inputs;
 pub use layer::{Fault, Layer};
 pub use module::is_automatic_var_file;
+pub use rule_files::{owner_files, rule_files};
 pub use rules::*;
 pub use selector::{Selector, nearest};
 pub use server_rules::{BackendEnv, ServerRules};

@@ -6,14 +6,20 @@ mod pattern;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 pub use owner::{InvalidOwner, Owner};
 use pattern::Pattern;
+
+use crate::common::ids::Digest;
 
 #[derive(Clone, Debug, Default)]
 pub struct CodeOwners {
     lines: Vec<(Pattern, Line)>,
     /// What GitHub would skip, and why.
     pub problems: Vec<String>,
+    /// The hash of the file. None if the repository has no CODEOWNERS.
+    pub digest: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +37,7 @@ impl CodeOwners {
     /// GitHub ignores a CODEOWNERS file over 3 MB. Terrace reads such a file all the same, since ignoring the file
     /// would leave every path without owners.
     pub fn parse(bytes: &[u8]) -> Self {
-        let mut file = Self::default();
+        let mut file = Self { digest: Some(Digest::of([bytes])), ..Self::default() };
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
             match parse_line(line) {
@@ -47,6 +53,19 @@ impl CodeOwners {
     pub fn line_for(&self, path: &str) -> Option<&Line> {
         let segments: Vec<_> = path.split('/').filter(|segment| !matches!(*segment, "" | ".")).collect();
         self.lines.iter().rev().find(|(pattern, _)| pattern.matches(&segments)).map(|(_, line)| line)
+    }
+
+    /// For each line that the two files do not have in the same place, the name of a file that the line matches. The
+    /// lines that both begin or end with are left out.
+    pub fn sample_names_unlike(&self, other: &Self) -> BTreeSet<String> {
+        let is_same = |(ours, theirs): &(&(Pattern, Line), &(Pattern, Line))| {
+            ours.0 == theirs.0 && ours.1.owners == theirs.1.owners
+        };
+        let start = self.lines.iter().zip(&other.lines).take_while(is_same).count();
+        let (ours, theirs) = (&self.lines[start..], &other.lines[start..]);
+        let end = ours.iter().rev().zip(theirs.iter().rev()).take_while(is_same).count();
+        let differing = ours[..ours.len() - end].iter().chain(&theirs[..theirs.len() - end]);
+        differing.filter_map(|(pattern, _)| pattern.sample_name()).collect()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Parses and matches the path patterns of CODEOWNERS. They look like gitignore's, but have no `!` or `[]`, and a final
 //! `/*` does not reach into folders, so a gitignore library would name the wrong owners.
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pattern(Vec<Step<Vec<Step<Option<char>>>>>);
 
 /// One step of a wildcard pattern. A `Pattern` is steps over a path's segments, and the step for one segment is itself
@@ -54,6 +54,14 @@ impl Pattern {
             steps.push(Step::AnyNumber);
         }
         Ok((Self(steps), chars.as_str()))
+    }
+
+    /// A name that the pattern's last segment matches. Where the pattern leaves the ending open, that is `.tf`.
+    pub fn sample_name(&self) -> Option<String> {
+        let last = self.0.iter().rev().find_map(|step| if let Step::One(name) = step { Some(name) } else { None })?;
+        let letter = |step: &Step<Option<char>>| if let Step::One(Some(letter)) = step { *letter } else { 'x' };
+        let ending = if last.last() == Some(&Step::AnyNumber) { ".tf" } else { "" };
+        Some(last.iter().map(letter).chain(ending.chars()).collect())
     }
 
     pub fn matches(&self, segments: &[&str]) -> bool {

@@ -11,7 +11,9 @@ use chrono::{DateTime, Utc};
 use super::{
     Change, Command, Effects, Facts, Ledger, Question, Report, Stage, commands,
     draft::{Decided, Draft},
+    edits,
     facts::Inquiry,
+    gates::self_approval,
     output::{notifications, summary},
     runs::{applies, expiry, locks, plans, requests, results, settle},
     scope::{Scope, lifecycle, on_branch, open_pull, pushes, readers, rediscovery},
@@ -60,6 +62,7 @@ pub fn decide(change: &Change, ledger: &Ledger, facts: &Facts) -> Result<Decisio
     passes.run(results::ended_applies);
     passes.run(results::ended_force_unlocks);
     passes.run(lifecycle::follow);
+    passes.run(edits::review::follow);
     passes.update_scope();
 
     for comment in &facts.commands {
@@ -73,9 +76,9 @@ pub fn decide(change: &Change, ledger: &Ledger, facts: &Facts) -> Result<Decisio
     }
     passes.run(commands::new_reviews);
 
-    passes.run(requests::review);
-    // A layer that settles no longer holds up the layers after it.
+    // A layer that settles no longer holds up the layers after it, and gives up its state, which ends requests.
     passes.run_in_apply_order(settle::settle);
+    passes.run(requests::review);
     // Locks that only a request was holding end with the request.
     passes.run(locks::releases);
 
@@ -152,6 +155,7 @@ impl<'a> Passes<'a> {
             self.run(on_branch::hand_overs);
         }
         self.scope = Scope::resolve(self.view());
+        self.run(self_approval::follow);
         if follows_code {
             self.run(pushes::compare_code);
         }
@@ -163,7 +167,7 @@ impl<'a> Passes<'a> {
     /// Returns the decision, unless a pass has put a question to GitHub that has no answer yet.
     fn finish(self, before: &Change, report: Report) -> Result<Decision, Undecided> {
         let watching = summary::watched_states(self.view());
-        let look_again = summary::look_again(self.view(), &report.rows);
+        let look_again = summary::look_again(self.view(), &report);
         let active = self.stage == Stage::Open || !watching.is_empty() || report.stop.is_some();
         let questions = self.github.into_open_questions();
         if !questions.is_empty() {

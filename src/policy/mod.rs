@@ -11,6 +11,7 @@ mod branch;
 mod commands;
 mod decide;
 mod draft;
+mod edits;
 mod facts;
 mod gates;
 mod output;
@@ -27,6 +28,9 @@ pub use branch::{
 };
 pub use commands::{Command, CommandComment, Form};
 pub use decide::{Decision, LookAgain, Undecided, decide};
+pub use edits::{
+    EditKind, EditReview, EditStatus, FileEdit, KeyChange, LayerEffect, Rulebook, Weight, effects_of_rules,
+};
 pub use facts::*;
 pub use output::{action::*, audit::*, blockers::*, effects::*, report::*};
 pub use state::{

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
 
-use super::Reconciler;
+use super::{Reconciler, edits::Merge};
 use crate::{
     common::ids::{Digest, Oid},
     git,
@@ -57,11 +57,16 @@ impl Reconciler<'_> {
 
     /// The parsed CODEOWNERS of this code, which is empty if there is no such file.
     pub async fn owners(&self, code: &code::Code) -> Result<Arc<CodeOwners>> {
-        let Some(blob) = owners_blob(&code.tree) else { return Ok(Arc::default()) };
+        self.owners_in(&code.tree, &code.tree_id).await
+    }
+
+    /// `tree` lists the files of the commit or tree `id`.
+    pub(super) async fn owners_in(&self, tree: &Tree, id: &Oid) -> Result<Arc<CodeOwners>> {
+        let Some(blob) = owners_blob(tree) else { return Ok(Arc::default()) };
         if let Some(owners) = OWNERS.get(blob) {
             return Ok(owners);
         }
-        let owners = Arc::new(self.git.code_owners(&code.tree_id).await?.map(|(_, owners)| owners).unwrap_or_default());
+        let owners = Arc::new(self.git.code_owners(id).await?.map(|(_, owners)| owners).unwrap_or_default());
         OWNERS.put(blob.clone(), owners.clone(), 1);
         Ok(owners)
     }
@@ -134,11 +139,15 @@ impl Reconciler<'_> {
             code.stop = self.check_rules(&merged.tree_id, &merged.tree_id).await?;
             code.edits_rules = code.stop.is_none();
         }
+        if code.stop.is_none() {
+            let merge = Merge { source: &code.source, base, merged: &merged.tree, merged_id: &merged.tree_id };
+            code.edits = self.edits(code, merge).await?;
+        }
         Ok(())
     }
 
     /// The files that the pull request changes. Cached, because every run that ends asks again, and trees can be large.
-    async fn own_files(&self, source: &Source, base: &Tree, merged: &Tree) -> Result<OwnFiles> {
+    pub(super) async fn own_files(&self, source: &Source, base: &Tree, merged: &Tree) -> Result<OwnFiles> {
         if let Some(files) = OWN_FILES.get(source) {
             return Ok(files);
         }
@@ -165,31 +174,35 @@ impl Reconciler<'_> {
     /// The code while a tracked branch is broken. Nothing can be planned, but a repair has to be able to merge.
     async fn broken_code(&self, branch: &str, head: Option<Oid>, broken: &BrokenBranch) -> Result<Code> {
         let mut code = empty(branch, &broken.tip, Some(broken.stop.clone()));
-        if let Some(head) = head {
-            code.edits_rules = self.repairs(branch, &head, broken).await?;
-        }
+        let Some(head) = head else { return Ok(code) };
+        let Some((base_id, merged_id)) = self.repair(branch, &head, broken).await? else { return Ok(code) };
+        let (base, merged) = tokio::try_join!(self.git.tree(&base_id), self.git.tree(&merged_id))?;
+        (code.edits_rules, code.owners) = (true, self.owners_in(&base, &base_id).await?);
+        let source = Source { base: base_id, head: Some(head), rules: broken.tip.clone() };
+        let merge = Merge { source: &source, base: &base, merged: &merged, merged_id: &merged_id };
+        code.edits = self.edits_of_repair(&code, merge).await?;
         Ok(code)
     }
 
-    /// Whether merging `head` into `branch` would make the layers of all tracked branches readable again.
-    async fn repairs(&self, branch: &str, head: &Oid, broken: &BrokenBranch) -> Result<bool> {
+    /// The tip of `branch` and its merge with `head`, if that would make the layers of all tracked branches readable again.
+    async fn repair(&self, branch: &str, head: &Oid, broken: &BrokenBranch) -> Result<Option<(Oid, Oid)>> {
         let default = &self.ledger.repo.default_branch;
         let mut trees = BTreeMap::from_iter(broken.other_branch.clone());
         trees.insert(default.clone(), broken.tip.clone());
         for commit in trees.values().chain([head]) {
             if !self.fetch_commit(commit).await? {
-                return Ok(false);
+                return Ok(None);
             }
         }
-        let Some(base) = trees.get_mut(branch) else { return Ok(false) };
-        let git::Merged::Tree(merged) = self.git.merge(base, head).await? else { return Ok(false) };
-        *base = merged;
+        let Some(base) = trees.get_mut(branch) else { return Ok(None) };
+        let git::Merged::Tree(merged) = self.git.merge(base, head).await? else { return Ok(None) };
+        let tip = std::mem::replace(base, merged.clone());
         for tree in trees.values() {
             if self.check_rules(&trees[default], tree).await?.is_some() {
-                return Ok(false);
+                return Ok(None);
             }
         }
-        Ok(true)
+        Ok(Some((tip, merged)))
     }
 }
 
@@ -206,6 +219,7 @@ fn empty(branch: &str, tip: &Oid, stop: Option<Stop>) -> Code {
         rediscovered: None,
         stop,
         edits_rules: false,
+        edits: Vec::new(),
     }
 }
 

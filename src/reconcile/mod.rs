@@ -12,6 +12,7 @@ mod branches;
 mod code;
 mod commit;
 mod decision;
+mod edits;
 mod events;
 mod installations;
 mod intake;

@@ -11,6 +11,18 @@ pub struct CheckResult {
     pub error: Option<String>,
 }
 
+impl CheckResult {
+    /// Why the check keeps the plan from being applied. None if it passed, or is only advisory.
+    pub fn objection(&self) -> Option<String> {
+        let has_failures = self.findings.iter().any(|finding| finding.level == Level::Failure);
+        match (self.blocking, &self.error) {
+            (false, _) => None,
+            (true, Some(_)) => Some(format!("The check {} gave no verdict.", self.name)),
+            (true, None) => has_failures.then(|| format!("The check {} did not pass.", self.name)),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Finding {
     pub level: Level,

@@ -24,17 +24,48 @@ pub enum Outcome {
     Interrupted,
 }
 
+impl Outcome {
+    /// The outcome of a run in which the engine made a plan.
+    pub fn of_plan(summary: PlanSummary) -> Self {
+        match Failure::of_checks(&summary) {
+            None => Self::Planned(summary),
+            Some(failure) => {
+                Self::Failed(Failure { plan: (!summary.counts.is_empty()).then(|| summary.into()), ..failure })
+            }
+        }
+    }
+
+    /// The plan that the run has saved, even if a check has failed.
+    pub fn plan(&self) -> Option<&PlanSummary> {
+        match self {
+            Self::Planned(summary) => Some(summary),
+            Self::Failed(failure) => failure.plan.as_deref(),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub cause: Cause,
     /// The engine's or the tool's own words, masked and cut to a size that a comment can hold.
     pub message: String,
     pub checks: Vec<CheckResult>,
+    /// The plan, if it has changes and only a check has failed. It is saved, because `terrace override` can apply it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Box<PlanSummary>>,
 }
 
 impl Failure {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into(), checks: Vec::new() }
+        Self { cause, message: message.into(), checks: Vec::new(), plan: None }
+    }
+
+    /// The failure of the plan's blocking checks. None if they all passed.
+    pub fn of_checks(summary: &PlanSummary) -> Option<Self> {
+        let objections: Vec<_> = summary.checks.iter().filter_map(CheckResult::objection).collect();
+        let failure = || Self { checks: summary.checks.clone(), ..Self::new(Cause::Check, objections.join("\n")) };
+        (!objections.is_empty()).then(failure)
     }
 }
 

@@ -8,15 +8,15 @@ use walkdir::WalkDir;
 
 use crate::{
     git::{LFS_POINTER, WorkingTree},
-    layers::{Layer, is_automatic_var_file},
-    runner::{Workspace, checks},
+    layers::{Layer, is_automatic_var_file, trusted::trusted_paths},
+    runner::Workspace,
 };
 
 pub async fn layer(checkout: &WorkingTree, layer: &Layer, workspace: &Workspace) -> anyhow::Result<()> {
     let (repository, root, code) = (&checkout.repository, checkout.root(), workspace.code());
     let tree = repository.tree(&checkout.tree).await?;
     let exported = repository.export(&tree, &layer.checkout(&tree), &code).await?;
-    repository.export(&tree, &checks::trusted_paths(layer, &tree), &workspace.trusted()).await?;
+    repository.export(&tree, &trusted_paths(layer, &tree), &workspace.trusted()).await?;
 
     for (path, _) in &exported.submodules {
         ensure!(

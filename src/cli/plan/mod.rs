@@ -15,7 +15,7 @@ use super::signals;
 use crate::{
     git::WorkingTree,
     layers::{self, Catalog, Layer, Selector},
-    run::PlanOptions,
+    run::{Failure, PlanOptions},
     runner::{self, PlanRequest, Planned, Runner, Setup},
     settings::{Concurrency, DataDir, Engines},
 };
@@ -65,7 +65,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let plans = stream::iter(&selected).map(async |selected| {
         let _progress = screen.start(&selected.layer);
         let result = plan(&runner, &checkout, selected, &stop).await;
-        screen.show(&selected.layer, &result).map(|row| (row, result.is_ok()))
+        screen
+            .show(&selected.layer, &result)
+            .map(|row| (row, result.is_ok_and(|it| Failure::of_checks(&it.summary).is_none())))
     });
     let ended: Vec<_> = plans.buffer_unordered(args.concurrency.slots.get()).collect().await;
     let (mut rows, passed): (Vec<_>, Vec<_>) = ended.into_iter().collect::<Result<_, _>>()?;

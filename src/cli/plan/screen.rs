@@ -12,7 +12,7 @@ use crate::{
     common::ids::LayerName,
     layers::Layer,
     report,
-    run::{CheckResult, Cost, Finding, Level, LossKind},
+    run::{CheckResult, Cost, Failure, Finding, Level, LossKind},
     runner::{Error, Planned},
 };
 
@@ -45,6 +45,7 @@ impl Screen {
 
     pub fn show(&self, layer: &Layer, result: &Result<Planned, Error>) -> io::Result<Row> {
         let verdict = match result {
+            Ok(planned) if Failure::of_checks(&planned.summary).is_some() => "failed".to_owned(),
             Ok(planned) if planned.summary.counts.is_empty() => "no changes".to_owned(),
             Ok(planned) => report::counts(&planned.summary.counts),
             Err(Error::Failed(_)) => "failed".to_owned(),
@@ -83,7 +84,8 @@ fn paragraphs(result: &Result<Planned, Error>) -> Vec<String> {
                 Cost::Unknown { why } => format!("Monthly cost: unknown ({why})"),
             });
             let text = if summary.counts.is_empty() { String::new() } else { text.clone() };
-            vec![text, losses.collect::<Vec<_>>().join("\n"), findings(&summary.checks), cost.collect()]
+            let failure = Failure::of_checks(summary).map(|failure| failure.message).unwrap_or_default();
+            vec![text, losses.collect::<Vec<_>>().join("\n"), failure, findings(&summary.checks), cost.collect()]
         }
         Err(Error::Failed(failure)) => vec![failure.message.clone(), findings(&failure.checks)],
         Err(Error::Stopped) => Vec::new(),

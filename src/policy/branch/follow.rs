@@ -19,7 +19,7 @@ use crate::{
     layers::{Catalog, Fault, Inputs, Layer, Trigger},
     policy::{
         LayerRecord, Ledger,
-        gates::{ChangedInputs, RequiredApprovals},
+        gates::{ChangedInputs, Conditions, RequiredApprovals},
         state::{Handling, Tip},
     },
 };
@@ -162,7 +162,11 @@ fn follow_new_inputs(ledger: &mut Ledger, branch: &Branch, old: Option<&Layer>, 
         if record.may_differ() {
             record.add_unapplied_authors(commits.iter().filter_map(|commit| Some(commit.pull?.1)));
             let changed_paths = inputs.differing(record.baseline_inputs().unwrap_or(&Inputs::default()));
-            for approvals in earlier_approvals(branch, old, layer, changed_paths) {
+            let changed = ChangedInputs::new(layer, changed_paths, branch.now.catalog);
+            if last.is_some() || record.conditions_at_merge().is_none() {
+                record.note_conditions(Conditions::new(layer, &changed, branch.owners));
+            }
+            for approvals in earlier_approvals(branch, old, layer, changed) {
                 record.require_until_applied(approvals);
             }
         }
@@ -175,9 +179,8 @@ fn earlier_approvals(
     branch: &Branch,
     old: Option<&Layer>,
     layer: &Layer,
-    paths: Vec<String>,
+    mut changed: ChangedInputs,
 ) -> Vec<RequiredApprovals> {
-    let mut changed = ChangedInputs::new(layer, paths, branch.now.catalog);
     let is_no_longer_shared =
         !changed.needs_layer_owners() && branch.before.is_some_and(|before| changed.was_shared_in(before.catalog));
     if is_no_longer_shared {

@@ -18,7 +18,7 @@ use crate::{
     layers::Trigger,
     policy::{
         AuditEvent, PullState, Reply, RequestKind,
-        gates::{Gate, can_be_planned, clearance::rule_allows, order},
+        gates::{Gate, can_be_planned, clearance::rule_allows, order, request_meets_its_conditions},
         output::rows::row,
         state::{ApplyProgress, Phase, Request},
         view::{LayerView, View},
@@ -81,8 +81,10 @@ fn can_request(view: View, layer: LayerView, comment: &CommandComment) -> bool {
 /// The edits that request and audit the apply of the `granted` layers. A layer keeps a request that it has already, if
 /// that request can start the apply too.
 pub fn requests_for(view: View, comment: &CommandComment, granted: BTreeSet<LayerName>) -> Vec<Edit> {
-    let lacks_request =
-        |layer: &LayerView| layer.progress.request().is_none_or(|it| !rule_allows(view, *layer, it.kind));
+    let lacks_request = |layer: &LayerView| {
+        let is_allowed = layer.progress.request().is_some_and(|request| rule_allows(view, *layer, request.kind));
+        !(is_allowed && request_meets_its_conditions(view, *layer))
+    };
     let request = Request::new(RequestKind::Comment, Some(comment.by.clone()));
     let layers = granted.iter().filter_map(|name| view.layer(name)).filter(lacks_request);
     let mut edits: Vec<_> = layers.map(|layer| Edit::RequestApply(layer.name.clone(), request.clone())).collect();

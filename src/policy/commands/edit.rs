@@ -19,6 +19,8 @@ pub enum Edit {
     AddVerdict(Verdict),
     /// Remembers that the review with this id has been seen, so that it is audited only once.
     MarkReviewAudited(i64),
+    /// Remembers that the review with this id can never count.
+    VoidReview(i64),
     /// Stores a call for the layer's apply, which starts when the layer's turn has come.
     RequestApply(LayerName, Request),
     EndRequest(LayerName),
@@ -56,6 +58,7 @@ impl Decided for Edit {
         match self {
             Self::AddVerdict(verdict) => draft.change.add_verdict(verdict),
             Self::MarkReviewAudited(id) => draft.change.mark_review_audited(id),
+            Self::VoidReview(id) => draft.change.void_review(id),
             Self::RequestApply(name, request) => draft.update_layer(&name, |layer| layer.request_apply(request)),
             Self::EndRequest(name) => draft.update_layer(&name, ChangeLayer::end_request),
             Self::NoteRunRequest(comment) => draft.change.note_run_request(comment),

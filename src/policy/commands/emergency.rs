@@ -22,8 +22,9 @@ use crate::policy::{
     view::View,
 };
 
-/// Requests the apply of one layer despite missing approvals, a denial or a freeze. The summary comment must have shown
-/// the layer's plan before the command was given. The layer's owners are told.
+/// Requests the apply of one layer despite missing approvals, a denial, a freeze, a failed check, or an `apply` rule
+/// that waits for the merge. The summary comment must have shown the layer's plan before the command was given.
+/// The layer's owners are told.
 pub(super) fn override_gates(view: View, comment: &CommandComment, text: &str) -> Result<Handled, Reply> {
     ensure_emergency_member(view, comment)?;
     ensure_not_stopped(view)?;
@@ -39,11 +40,10 @@ pub(super) fn override_gates(view: View, comment: &CommandComment, text: &str) -
     if !view.was_published_before(&plan.publication_key(), comment.at) {
         return Err(Reply::NotCounted(vec![(name, NotCounted::TooEarly)]));
     }
-    let gate = Gate::of(view, layer);
-    let mut owners = missing_owners(&gate.missing);
+    let mut owners = missing_owners(&Gate::of(view, layer).missing);
     // Even in an emergency, a destroy has to name its layer.
     let can_apply = layer.phase().is_before_apply() && (named || !layer.destroys());
-    if !can_apply || !rule_allows(view, layer, RequestKind::Override) || !gate.overridden().is_open() {
+    if !can_apply || !rule_allows(view, layer, RequestKind::Override) || !Gate::for_override(view, layer).is_open() {
         return Err(refusal());
     }
     owners.extend(layer.code.current_and_former().flat_map(|named| layer_owners(named, &view.facts.code.owners)));

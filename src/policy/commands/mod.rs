@@ -4,16 +4,19 @@
 //! of that change, and returns the edits that are to be recorded.
 
 mod apply;
+mod approve;
 mod edit;
 mod emergency;
+mod near_miss;
 mod parse;
 mod plan;
+mod receipt;
 mod reviews;
 mod select;
 mod unlock;
 mod verdicts;
 
-use self::edit::Edit;
+use self::{edit::Edit, near_miss::Reading};
 pub use self::{
     parse::{Command, CommandComment, Form},
     reviews::new_reviews,
@@ -46,11 +49,13 @@ impl Handled {
 
 /// Returns the edits that carry out one command, including the reaction or reply to its author.
 pub fn handle_command(view: View, comment: &CommandComment) -> Vec<Edit> {
-    if is_conversation(view, comment) {
-        return Vec::new();
-    }
+    let handled = match near_miss::read(view, comment) {
+        Reading::Conversation => return Vec::new(),
+        Reading::NearMiss(meant) => Err(Reply::NearMiss(meant)),
+        Reading::Command => dispatch(view, comment),
+    };
     let Handled { mut edits, response } =
-        dispatch(view, comment).unwrap_or_else(|refusal| Handled::without_effect(Vec::new(), refusal));
+        handled.unwrap_or_else(|refusal| Handled::without_effect(Vec::new(), refusal));
     let reaction = comment.id.map(Action::React);
     let reply = |reply| {
         let issue = comment.approval_issue.as_ref().map(|(issue, _)| *issue);
@@ -67,16 +72,6 @@ pub fn handle_command(view: View, comment: &CommandComment) -> Vec<Edit> {
     edits
 }
 
-/// A bare `approve` or `deny` is no command if the words after it are not selectors, as in "approve of the idea".
-fn is_conversation(view: View, comment: &CommandComment) -> bool {
-    match &comment.command {
-        Command::Approve { selectors, form: Form::Bare } | Command::Deny { selectors, form: Form::Bare } => {
-            !select::are_selectors(view, comment, selectors)
-        }
-        _ => false,
-    }
-}
-
 /// Calls the command's handler. Only people with write access may give commands.
 fn dispatch(view: View, comment: &CommandComment) -> Result<Handled, Reply> {
     if !view.github.can_write(&comment.by) {
@@ -85,7 +80,7 @@ fn dispatch(view: View, comment: &CommandComment) -> Result<Handled, Reply> {
     match &comment.command {
         Command::Help => Err(Reply::Help),
         Command::Mistyped(mistake) => Err(Reply::Mistyped(mistake.clone())),
-        Command::Approve { selectors, .. } => verdicts::approve(view, comment, selectors),
+        Command::Approve { selectors, form } => approve::approve(view, comment, selectors, *form),
         Command::Deny { selectors, .. } => verdicts::deny(view, comment, selectors),
         Command::Apply { selectors } => apply::apply(view, comment, selectors),
         Command::Cancel => apply::cancel(view, comment),

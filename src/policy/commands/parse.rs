@@ -1,6 +1,9 @@
 //! Reads a command from a comment, as people really type it.
 
+use std::sync::LazyLock;
+
 use chrono::{DateTime, Utc};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -87,18 +90,22 @@ pub enum Form {
     Addressed,
     /// A plain `approve` or `deny`, which may yet turn out to be conversation: "approve of the idea".
     Bare,
+    /// A plain `approve` with other text after it, which may well say "but not yet". It starts nothing.
+    BeforeText,
+    /// A word that nearly is a plain `approve`. It is no command, and may get a reply.
+    Misspelt,
 }
 
 impl Command {
     /// None if the comment is conversation. `slug` is the App's name in a mention.
     pub fn parse(comment: &str, slug: &str) -> Option<Self> {
-        let line = undecorated(first_line(comment)?);
+        let (line, later_lines) = first_line(comment)?;
+        let line = undecorated(line);
         let (first, rest) = split_word(line.strip_prefix('/').unwrap_or(line));
         let name = first.trim_end_matches([':', ',']).trim_end_matches("[bot]");
         let mentioned = name.strip_prefix('@').is_some_and(|name| name.eq_ignore_ascii_case(slug));
         if !mentioned && !name.eq_ignore_ascii_case("terrace") {
-            let rest = Some(rest).filter(|rest| rest.chars().nth(LINE_LIMIT).is_none())?;
-            return verdict(&first.to_lowercase(), words(rest).ok()?, Form::Bare);
+            return bare_verdict(line.strip_prefix('/').unwrap_or(line), later_lines);
         }
         let (verb, rest) = split_word(rest);
         let verb = verb.to_lowercase();
@@ -116,13 +123,45 @@ impl Command {
     }
 }
 
-/// The first line that is not blank, unless Markdown makes it a block of code.
-fn first_line(comment: &str) -> Option<&str> {
-    let line = comment.trim_start_matches('\u{feff}').split(['\n', '\r']).find(|line| !line.trim().is_empty())?;
+/// Reads a line that does not address Terrace. Only `approve` and `deny` are commands without that.
+fn bare_verdict(line: &str, later_lines: &str) -> Option<Command> {
+    let (sentence, more) = first_sentence(line);
+    let (verb, selectors) = split_word(undecorated(sentence));
+    let verb = verb.trim_end_matches(':').to_lowercase();
+    let is_text = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with('>');
+    let has_text = !more.is_empty() || later_lines.split(['\n', '\r']).any(is_text);
+    let words = || words(Some(selectors).filter(|text| text.chars().nth(LINE_LIMIT).is_none())?).ok();
+    match &*verb {
+        "approve" | "approved" | "deny" => {
+            verdict(&verb, words()?, if has_text { Form::BeforeText } else { Form::Bare })
+        }
+        "approves" | "approver" => None,
+        _ if verb.len() < 10 && ["approve", "approved"].iter().any(|it| strsim::osa_distance(it, &verb) == 1) => {
+            verdict("approve", words()?, Form::Misspelt)
+        }
+        _ => None,
+    }
+}
+
+/// Splits a line such as "Approved. But wait until Saturday" after its first sentence. A comma ends one only right after
+/// the verb, since it otherwise separates selectors.
+fn first_sentence(line: &str) -> (&str, &str) {
+    static END: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(?:(\w+),\s|(.*?[^\s.])(?:[.!;]+|\s+[-–—]+)\s)(.*)").expect("the pattern is valid")
+    });
+    END.captures(line).map(|found| found.extract()).map_or((line, ""), |(_, [sentence, more])| (sentence, more))
+}
+
+/// The first line that is not blank, unless Markdown makes it a block of code, and the text after that line.
+fn first_line(comment: &str) -> Option<(&str, &str)> {
+    let comment = comment.trim_start_matches('\u{feff}');
+    let blank = &comment[..comment.len() - comment.trim_start().len()];
+    let text = &comment[blank.rfind(['\n', '\r']).map_or(0, |end| end + 1)..];
+    let (line, later_lines) = text.split_once(['\n', '\r']).unwrap_or((text, ""));
     let indented = line.starts_with("    ") || line.starts_with('\t');
     let line = line.trim();
     let fence = line.starts_with("```") && !line.trim_start_matches('`').contains('`');
-    (!indented && !fence).then_some(line)
+    (!indented && !fence).then_some((line, later_lines))
 }
 
 /// Strips a final `.` or `!`, and backticks around the whole line.

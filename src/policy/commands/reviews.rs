@@ -1,50 +1,61 @@
-//! Puts new reviews on the audit trail, and tells a reviewer whose approval came before every plan.
+//! Takes in new reviews: puts them on the audit trail, and tells a reviewer whose approval came too early or is not
+//! enough.
 //!
-//! A review starts nothing. `gates/approvals.rs` weighs the reviews at every decision.
+//! A review starts nothing. `gates/` weighs the reviews at every decision.
 
-use super::Edit;
+use super::{
+    Edit,
+    receipt::{Assessment, still_missing},
+};
 use crate::policy::{
-    Action, ApprovalSource, Audit, AuditEvent, NotCounted, Reply, Review, ReviewVerdict, Stage, gates::why_not_counted,
+    Action, ApprovalSource, Audit, AuditEvent, Receipt, Reply, Review, ReviewVerdict, Stage, edits::review::edits,
     view::View,
 };
 
 /// Returns the audit entries and replies for the reviews that have not been seen before.
 pub fn new_reviews(view: View) -> Vec<Edit> {
-    // The audit entry lists layers, so a review waits for its entry until the change has some.
-    let reviews = view.facts.pull.iter().filter(|_| view.layers().next().is_some()).flat_map(|pull| &pull.reviews);
-    let mut edits = Vec::new();
-    for review in reviews.filter(|review| !view.change.has_audited_review(review.id)) {
-        edits.push(Edit::MarkReviewAudited(review.id));
+    // A review waits for its entry until the change has something to approve.
+    let has_subject = view.layers().next().is_some() || edits(view).next().is_some();
+    let mut changes = Vec::new();
+    for review in view.facts.pull.iter().filter(|_| has_subject).flat_map(|pull| &pull.reviews) {
+        // GitHub keeps the review, which must not become an approval when its giver gains write access.
+        if review.verdict == ReviewVerdict::Approved && view.github.cannot_write(&review.by) {
+            changes.push(Edit::VoidReview(review.id));
+        }
+        if view.change.has_audited_review(review.id) {
+            continue;
+        }
+        changes.push(Edit::MarkReviewAudited(review.id));
         match review.verdict {
             // The review of someone without write access counts for nothing, so it gets no entry.
             _ if !view.github.can_write(&review.by) => {}
-            ReviewVerdict::Approved => edits.extend(approval(view, review)),
+            ReviewVerdict::Approved => changes.extend(approval(view, review)),
             ReviewVerdict::ChangesRequested => {
                 let layers = view.layers().map(|layer| layer.name.clone()).collect();
-                edits.push(Edit::Audit(Audit::new(AuditEvent::Denied { layers }).by(&review.by)));
+                changes.push(Edit::Audit(Audit::new(AuditEvent::Denied { layers }).by(&review.by)));
             }
         }
     }
-    edits
+    changes
 }
 
-/// Audits an approving review with the layers for which it counts, and replies if it counts for none because it came
-/// too early.
+/// Audits an approving review with what it counts for, and replies if it came too early for everything or leaves an
+/// approval missing.
 fn approval(view: View, review: &Review) -> Vec<Edit> {
-    let (mut counted, mut too_early) = (Vec::new(), Vec::new());
-    for layer in view.layers().filter(|layer| layer.code.layer.rules.approvals > 0 && !layer.code.is_plan_only()) {
-        match why_not_counted(view, layer, &review.by, review.at) {
-            None => counted.push(layer.name.clone()),
-            Some(NotCounted::TooEarly) => too_early.push((layer.name.clone(), NotCounted::TooEarly)),
-            Some(NotCounted::OwnChange | NotCounted::NoPlan) => {}
-        }
-    }
-    let mut edits = Vec::new();
-    if counted.is_empty() && !too_early.is_empty() && view.stage != Stage::Closed {
-        let reply = Reply::NotCounted(too_early);
-        edits.push(Edit::Act(Action::Reply { to: review.by.login.clone(), issue: None, reply }));
-    }
-    let event = AuditEvent::Approved { by_means_of: ApprovalSource::Review(review.id), layers: counted };
-    edits.push(Edit::Audit(Audit::new(event).by(&review.by)));
-    edits
+    let layers = view.layers().filter(|layer| layer.code.layer.rules.approvals > 0);
+    let (layers, file_edits) = (Vec::from_iter(layers.map(|layer| layer.name.clone())), Vec::from_iter(edits(view)));
+    let assessment = Assessment::new(view, &review.by, review.at, &layers, &file_edits);
+    let events = assessment.audit_events(ApprovalSource::Review(review.id), true);
+    let mut changes: Vec<_> = events.map(|event| Edit::Audit(Audit::new(event).by(&review.by))).collect();
+
+    let reply = if assessment.layers.is_empty() && assessment.edits.is_empty() {
+        let too_early: Vec<_> = assessment.not_counted.into_iter().filter(|(_, why)| why.is_too_early()).collect();
+        (!too_early.is_empty()).then_some(Reply::NotCounted(too_early))
+    } else {
+        let missing = still_missing(view, &assessment.layers, file_edits.len());
+        (!missing.is_empty()).then(|| Reply::Approved(Receipt { missing, ..Receipt::default() }))
+    };
+    let reply = reply.filter(|_| view.stage != Stage::Closed);
+    changes.extend(reply.map(|reply| Edit::Act(Action::Reply { to: review.by.login.clone(), issue: None, reply })));
+    changes
 }

@@ -108,24 +108,22 @@ fn candidates(view: View<'_>, among: Among) -> impl Iterator<Item = &Layer> {
     shown.chain(others).map(|layer| &**layer)
 }
 
-/// The reply to a selector that matches nothing, with the most similar layer name as a hint.
+/// The reply to a selector that matches nothing, with the most similar name or environment as a hint.
 pub fn no_such_layer(view: View, word: &str, among: Among) -> Reply {
-    let names = candidates(view, among).map(|layer| layer.name.as_str());
+    let names = candidates(view, among).flat_map(|it| [Some(it.name.as_str()), it.environment.as_deref()]).flatten();
     let nearest = Vec::from_iter(layers::nearest(word, names).map(str::to_owned));
     Reply::NoSuchLayer { word: word.chars().take(200).collect(), nearest }
 }
 
-/// Whether the words after a bare `approve` or `deny` are meant as selectors, even if they miss this change's layers.
-pub fn are_selectors(view: View, comment: &CommandComment, words: &[String]) -> bool {
-    words.iter().all(|word| {
-        let is_like_plan_id = word.len() == 8 && word.chars().all(|c| c.is_ascii_hexdigit());
-        let selector = Selector::parse(word);
-        let is_in_ledger = || view.ledger.records().any(|(_, it)| it.exists() && it.is_selected_by(&selector));
-        is_like_plan_id
-            || word.contains('/')
-            || !matching(view, comment, word, Among::Repository).is_empty()
-            || is_in_ledger()
-    })
+/// Whether a word after a bare `approve` or `deny` is meant as a selector, even if it misses this change's layers.
+pub fn is_selector(view: View, comment: &CommandComment, word: &str) -> bool {
+    let is_like_plan_id = word.len() == 8 && word.chars().all(|c| c.is_ascii_hexdigit());
+    let selector = Selector::parse(word);
+    let is_in_ledger = || view.ledger.records().any(|(_, it)| it.exists() && it.is_selected_by(&selector));
+    is_like_plan_id
+        || word.contains('/')
+        || !matching(view, comment, word, Among::Repository).is_empty()
+        || is_in_ledger()
 }
 
 pub fn names(selected: &[SelectedLayer]) -> Vec<LayerName> {

@@ -110,6 +110,31 @@ impl<'a> Inquiry<'a> {
         !person.is_bot() && *self.access(&person.login) == Lookup::Found(true)
     }
 
+    pub fn cannot_write(&self, person: &Person) -> bool {
+        *self.access(&person.login) == Lookup::Found(false)
+    }
+
+    /// Whether it is certain that this owner's approval would not count: the owner is an e-mail address, a person
+    /// without write access, or a team in which nobody has it.
+    pub fn can_never_approve(&self, owner: &Owner) -> bool {
+        match owner {
+            Owner::Email(_) => true,
+            Owner::User(login) => *self.access(login) == Lookup::Found(false),
+            Owner::Team { org, slug } => {
+                matches!(self.members(org, slug), Lookup::Found(all) if self.nobody_writes(all))
+            }
+        }
+    }
+
+    /// Each person costs a call, and the first usually writes. So each round asks about as many as are known so far.
+    fn nobody_writes(&self, logins: &BTreeSet<String>) -> bool {
+        let (known, unknown): (Vec<_>, Vec<_>) = logins.iter().partition(|it| self.answers.writes.contains_key(*it));
+        let is_ruled_out = |login: &&String| matches!(self.access(login), Lookup::Found(false) | Lookup::Missing);
+        known.iter().all(is_ruled_out)
+            && unknown.iter().take(known.len().max(1)).all(is_ruled_out)
+            && unknown.is_empty()
+    }
+
     pub fn is_among(&self, person: &Person, owners: &[Owner]) -> bool {
         owners.iter().any(|owner| match owner {
             Owner::User(login) => login.eq_ignore_ascii_case(&person.login),

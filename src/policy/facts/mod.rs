@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 pub(super) use self::answers::Inquiry;
 pub use self::answers::{Answers, Environment, Gates, Lookup, Question};
-use super::{ChangeKey, CommandComment, PublicationKey, Stop};
+use super::{ChangeKey, CommandComment, FileEdit, PublicationKey, Stop};
 use crate::{
     common::ids::{Digest, Oid, Person, RunId, StateKey, UserId},
     layers::{Catalog, Layer},
@@ -141,6 +141,8 @@ pub struct Code {
     pub stop: Option<Stop>,
     /// Whether the pull request edits `.terrace.yml`, and the result is valid.
     pub edits_rules: bool,
+    /// What an open pull request edits that needs an approval of its own, such as the rules. Empty if it cannot be merged.
+    pub edits: Vec<Arc<FileEdit>>,
 }
 
 impl Code {

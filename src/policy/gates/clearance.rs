@@ -6,7 +6,7 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 
-use super::{Gate, order};
+use super::{Gate, order, request_meets_its_conditions};
 use crate::{
     layers::Trigger,
     policy::{
@@ -40,7 +40,12 @@ impl<'a> Cleared<'a> {
             return None;
         }
         let gate = Gate::for_request(view, layer);
-        gate.is_open().then_some(Self { plan, basis, request, approvals: gate.approvals })
+        (gate.is_open() && request_meets_its_conditions(view, layer)).then_some(Self {
+            plan,
+            basis,
+            request,
+            approvals: gate.approvals,
+        })
     }
 
     pub fn plan(&self) -> &'a Plan {
@@ -75,10 +80,12 @@ pub fn is_still_cleared(view: View, layer: LayerView) -> bool {
 pub fn rule_allows(view: View, layer: LayerView, kind: RequestKind) -> bool {
     view.is_responsible_for(layer.state())
         && match order::trigger(view, layer) {
+            Trigger::Never => false,
             Trigger::Approval => true,
+            // A move that is only guessed has two records, so no lock could guard the layer before the merge.
+            _ if kind == RequestKind::Override => view.is_on_branch() || layer.code.guessed_former().is_none(),
             Trigger::Merge => view.is_on_branch(),
             Trigger::Manual => view.is_on_branch() && kind != RequestKind::Merge,
-            Trigger::Never => false,
         }
 }
 
@@ -99,7 +106,8 @@ pub fn wait(view: View, layer: LayerView) -> Option<Wait> {
     if let Some(change) = order::applying_change(view, layer).or_else(own_reader) {
         return Some(Wait { awaits: Awaits::Apply(change), until: None });
     }
-    pusher_deadline(view, layer).map(|deadline| Wait { awaits: Awaits::Pusher, until: Some(deadline) })
+    let deadline = pusher_deadline(view).filter(|_| needs_approval(layer));
+    deadline.map(|deadline| Wait { awaits: Awaits::Pusher, until: Some(deadline) })
 }
 
 /// Whether this change has an apply in the queue for a layer that reads this one. That apply goes first, or the outputs
@@ -110,13 +118,17 @@ fn has_queued_reader(view: View, writer: LayerView) -> bool {
     layers.any(|reader| reader.code.reads.contains(writer.state()))
 }
 
-/// Until when the apply waits for the webhook that says who pushed the code. Without it, any approval may be the
-/// pusher's own. None if there is no need to wait.
-fn pusher_deadline(view: View, layer: LayerView) -> Option<DateTime<Utc>> {
+fn needs_approval(layer: LayerView) -> bool {
     let mut rules = layer.code.current_and_former().map(|named| &named.rules);
-    let needs_approval = rules.any(|rules| rules.approvals > 0 || rules.github_environment.is_some())
-        || layer.record.is_some_and(|record| !record.earlier_approvals().is_empty());
+    rules.any(|rules| rules.approvals > 0 || rules.github_environment.is_some())
+        || layer.destroys()
+        || layer.record.is_some_and(|record| !record.earlier_approvals().is_empty())
+}
+
+/// Until when approvals wait for the webhook that says who pushed the code. Without it, any approval may be the
+/// pusher's own. None if there is no need to wait.
+pub fn pusher_deadline(view: View) -> Option<DateTime<Utc>> {
     let has_pusher = matches!(view.stage, Stage::Open | Stage::Merged | Stage::Push);
     let deadline = view.change.head()?.seen_at + PUSHER_PATIENCE;
-    (needs_approval && has_pusher && !view.facts.pusher_known && view.facts.now < deadline).then_some(deadline)
+    (has_pusher && !view.facts.pusher_known && view.facts.now < deadline).then_some(deadline)
 }

@@ -24,8 +24,12 @@ pub fn lock_in_the_way(view: View, layer: LayerView) -> Option<Blocker> {
     if let Some(by) = layer.code.current_and_former().find_map(|named| view.other_lock_holder(&named.state)) {
         return Some(Blocker::Locked { by });
     }
-    // A pull request's first apply locks all of its layers or none. That concerns only applies before the merge.
-    if view.stage != Stage::Open || layer.code.own_trigger() != Trigger::Approval {
+    sibling_lock_in_the_way(view, layer).filter(|_| layer.code.own_trigger() == Trigger::Approval)
+}
+
+/// A pull request's first apply locks all of its layers or none. That concerns only applies before the merge.
+pub fn sibling_lock_in_the_way(view: View, layer: LayerView) -> Option<Blocker> {
+    if view.stage != Stage::Open || view.other_lock_holder(layer.state()).is_some() {
         return None;
     }
     let mut locked_siblings = view.scope.locked_elsewhere().iter().filter_map(|name| view.layer(name));

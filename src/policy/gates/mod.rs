@@ -3,18 +3,23 @@
 
 mod approvals;
 pub mod clearance;
+mod conditions;
 mod locks;
+mod opinions;
 pub mod order;
 mod required;
 mod requirements;
+pub mod self_approval;
 mod tally;
 
 use chrono::{DateTime, Utc};
 
 pub use self::{
-    approvals::{changed_inputs, pull_authors, standing_opinions, why_not_counted},
+    approvals::{authors_of_files, changed_inputs, pull_authors, why_not_counted},
+    conditions::{Conditions, request_meets_its_conditions},
     locks::needs_lock,
-    required::{ChangedInputs, FormerRules, RequiredApprovals, layer_owners},
+    opinions::{Subject, standing_opinions, tally},
+    required::{ChangedInputs, FormerRules, RequiredApprovals, layer_owners, owner_groups},
 };
 use super::{
     Approval, Blocker, MissingApproval, RequestKind, Stage,
@@ -39,8 +44,25 @@ impl Gate {
 
     /// The gate that the layer's requested apply has to pass. A request by `terrace override` skips part of it.
     pub fn for_request(view: View, layer: LayerView) -> Self {
-        let gate = Self::of(view, layer);
-        if layer.progress.has_request(RequestKind::Override) { gate.overridden() } else { gate }
+        match layer.progress.has_request(RequestKind::Override) {
+            true => Self::for_override(view, layer),
+            false => Self::of(view, layer),
+        }
+    }
+
+    /// The gate without what `terrace override` sets aside: missing approvals, denials, freezes and failed checks.
+    pub fn for_override(view: View, layer: LayerView) -> Self {
+        use Blocker::{CannotApprove, ChangesRequested, CheckFailed, Denied, Frozen, NoSuchOwner};
+        let mut gate = Self::of(view, layer);
+        gate.missing.clear();
+        gate.blockers.retain(|blocker| {
+            let is_about_people =
+                matches!(blocker, Denied { .. } | ChangesRequested { .. } | NoSuchOwner { .. } | CannotApprove { .. });
+            !is_about_people && !matches!(blocker, Frozen { .. } | CheckFailed)
+        });
+        // An override applies before the merge under any rule, and so takes locks as `apply: approval` does.
+        locks::sibling_lock_in_the_way(view, layer).into_iter().for_each(|blocker| gate.block(blocker));
+        gate
     }
 
     /// The gate without the approvals and denials that were given after `time`.
@@ -50,12 +72,13 @@ impl Gate {
             return Self::blocked_by(vec![Blocker::Stopped]);
         }
         if layer.code.is_plan_only() {
-            return Self::default();
+            return Self::blocked_by(Vec::from_iter(failed_check(layer)));
         }
         let is_draft = view.stage == Stage::Open && view.facts.pull.as_ref().is_some_and(|pull| pull.draft);
         let mut gate = Self::default();
         gate.blockers.extend(is_draft.then_some(Blocker::Draft));
         gate.blockers.extend(faults(layer));
+        gate.blockers.extend(failed_check(layer));
         gate.blockers.extend((layer.code.removed && !can_be_planned(layer)).then_some(Blocker::Removed));
         gate.blockers.extend(locks::lock_in_the_way(view, layer));
         for freeze in &view.ledger.repo.freezes {
@@ -76,15 +99,6 @@ impl Gate {
         self.blockers.is_empty() && self.missing.is_empty()
     }
 
-    /// Takes away what `terrace override` sets aside: missing approvals, denials and freezes.
-    pub fn overridden(mut self) -> Self {
-        use Blocker::{ChangesRequested, Denied, Frozen, NoSuchOwner};
-        self.missing.clear();
-        self.blockers
-            .retain(|it| !matches!(it, Denied { .. } | ChangesRequested { .. } | NoSuchOwner { .. } | Frozen { .. }));
-        self
-    }
-
     fn block(&mut self, blocker: Blocker) {
         if !self.blockers.contains(&blocker) {
             self.blockers.push(blocker);
@@ -95,6 +109,10 @@ impl Gate {
 /// The gate before a plan. Layers that share a state are not planned, and a removed layer only for its destruction.
 pub fn can_be_planned(layer: LayerView) -> bool {
     !layer.code.shares_state() && (!layer.code.removed || layer.progress.flags().mode == Mode::Destroy)
+}
+
+fn failed_check(layer: LayerView) -> Option<Blocker> {
+    layer.progress.open_plan()?.has_failed_checks().then_some(Blocker::CheckFailed)
 }
 
 /// What discovery has found wrong with the layer.

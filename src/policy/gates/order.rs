@@ -5,7 +5,7 @@
 
 use crate::{
     common::ids::LayerName,
-    layers::Trigger,
+    layers::{Layer, Trigger},
     policy::{
         ChangeKey, Stage,
         state::Phase,
@@ -42,8 +42,14 @@ pub fn awaited_layers(view: View, layer: LayerView) -> Vec<LayerName> {
             let record = view.ledger.get(state);
             record.is_some_and(|it| it.differs() && it.pending().is_some_and(|pending| pending != view.facts.key))
         };
+        // A layer that this change destroys waits for this one, so waiting for what follows that layer would never end.
+        let follows_own_destroy = |first: &Layer| {
+            let mut earlier = view.facts.code.catalog.predecessors(first).into_iter();
+            earlier.any(|it| view.layer(&it.name).is_some_and(|own| own.destroys() && is_outstanding(view, own)))
+        };
         let sound = layer.code.predecessors.iter().filter(|first| first.faults.is_empty());
-        names.extend(sound.filter(|first| is_pending_elsewhere(&first.state)).map(|first| first.name.clone()));
+        let awaited = sound.filter(|first| is_pending_elsewhere(&first.state) && !follows_own_destroy(first));
+        names.extend(awaited.map(|first| first.name.clone()));
     }
     names
 }

@@ -62,6 +62,10 @@ impl ChangedInputs {
     pub fn was_shared_in(&self, earlier: &Catalog) -> bool {
         self.paths.iter().any(|path| earlier.is_shared(path))
     }
+
+    fn owner_groups(&self, layer: &Layer, owners: &CodeOwners) -> Vec<(Vec<Owner>, ApprovalRule)> {
+        owner_groups(owners, self.paths.iter(), self.needs_layer_owners.then(|| layer.owner_path()))
+    }
 }
 
 impl RequiredApprovals {
@@ -70,7 +74,7 @@ impl RequiredApprovals {
         let approvers = (!rules.approvers.is_empty()).then(|| (rules.approvers.clone(), ApprovalRule::Approvers));
         let groups = match rules.approvals {
             0 => Vec::new(),
-            _ => owner_groups(layer, changed, owners).chain(approvers).collect(),
+            _ => changed.owner_groups(layer, owners).into_iter().chain(approvers).collect(),
         };
         let environment = rules.github_environment.clone();
         Self { groups, approvals: rules.approvals, self_approval: rules.self_approval, environment, former_rules: None }
@@ -87,30 +91,31 @@ impl RequiredApprovals {
     /// The approvals that a layer without rules needs. This is for a layer that an earlier version of the rules did not
     /// know.
     pub fn by_default(layer: &Layer, changed: &ChangedInputs, owners: &CodeOwners) -> Self {
-        let groups = owner_groups(layer, changed, owners).collect();
+        let groups = changed.owner_groups(layer, owners);
         Self { groups, approvals: 1, self_approval: false, environment: None, former_rules: None }
     }
 }
 
-/// One group for each CODEOWNERS line that has a say.
-fn owner_groups(
-    layer: &Layer,
-    changed: &ChangedInputs,
+/// One group for each CODEOWNERS line that owns one of the changed `files`, or one of the `layers`, which are given by
+/// their owner paths.
+pub fn owner_groups<'a>(
     owners: &CodeOwners,
-) -> impl Iterator<Item = (Vec<Owner>, ApprovalRule)> {
+    files: impl Iterator<Item = &'a String>,
+    layers: impl IntoIterator<Item = String>,
+) -> Vec<(Vec<Owner>, ApprovalRule)> {
     let mut by_line = BTreeMap::new();
     let mut add = |path: &str, rule: fn(u32, String) -> ApprovalRule| {
         if let Some(line) = owners.line_for(path).filter(|line| !line.owners.is_empty()) {
             by_line.entry(line.number).or_insert_with(|| (line.owners.clone(), rule(line.number, path.to_owned())));
         }
     };
-    for path in &changed.paths {
+    for path in files {
         add(path, |line, path| ApprovalRule::ChangedInput { line, path });
     }
-    if changed.needs_layer_owners {
-        add(&layer.owner_path(), |line, path| ApprovalRule::LayerOwner { line, path });
+    for path in layers {
+        add(&path, |line, path| ApprovalRule::LayerOwner { line, path });
     }
-    by_line.into_values()
+    by_line.into_values().collect()
 }
 
 /// The layer's own owners: those of its `main.tf`, or of its var file if its folder has several environments.

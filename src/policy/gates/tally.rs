@@ -4,27 +4,15 @@
 
 use std::collections::BTreeSet;
 
-use chrono::{DateTime, Utc};
-
-use super::{Gate, RequiredApprovals};
+use super::{Gate, RequiredApprovals, opinions::Opinion};
 use crate::{
-    common::ids::{Person, UserId},
+    common::ids::UserId,
     owners::Owner,
     policy::{
-        Approval, ApprovalRule, ApprovalSource, Approver, Blocker, Lookup, MissingApproval, facts::Inquiry,
-        state::Stance,
+        Approval, ApprovalRule, Approver, Blocker, Lookup, MissingApproval, PublicationKey, facts::Inquiry,
+        state::SelfApproval, view::View,
     },
 };
-
-/// An `approve`, a `deny`, a review or the merge, as it bears on the one thing that is to be approved.
-pub struct Opinion<'a> {
-    pub by: &'a Person,
-    pub at: DateTime<Utc>,
-    pub stance: Stance,
-    pub source: ApprovalSource,
-    /// Whether a comment named that thing in full or by plan id.
-    pub named: bool,
-}
 
 /// Which version of the rules asks for an approval.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,15 +24,31 @@ pub enum RulesVersion {
 
 pub struct Tally<'a> {
     github: &'a Inquiry<'a>,
-    /// The approvals of writers who could see what they approved.
+    /// The approvals of writers.
     approvals: Vec<Opinion<'a>>,
     /// The people whose approval counts only under `self_approval`.
     authors: BTreeSet<UserId>,
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(github: &'a Inquiry<'a>, approvals: Vec<Opinion<'a>>, authors: BTreeSet<UserId>) -> Self {
-        Self { github, approvals, authors }
+    pub(super) fn new(github: &'a Inquiry<'a>, approvals: Vec<Opinion<'a>>) -> Self {
+        Self { github, approvals, authors: BTreeSet::new() }
+    }
+
+    /// Keeps the approvals that came after the summary first showed what `key` names. With no key, none is kept.
+    pub fn shown_before(mut self, view: View, key: Option<&PublicationKey>) -> Self {
+        self.approvals.retain(|approval| key.is_some_and(|key| view.was_published_before(key, approval.at)));
+        self
+    }
+
+    pub fn with_authors(self, authors: BTreeSet<UserId>) -> Self {
+        Self { authors, ..self }
+    }
+
+    /// Drops the approvals that authors gave while `self_approval` did not hold.
+    pub fn with_self_approval(mut self, rule: SelfApproval) -> Self {
+        self.approvals.retain(|approval| rule.held_at(approval.at) || !self.authors.contains(&approval.by.id));
+        self
     }
 
     /// The approvals that count. Those of the code's authors count only if `self_approval` is set.
@@ -66,6 +70,30 @@ impl<'a> Tally<'a> {
         }
         if let Some(environment) = &required.environment {
             self.check_environment(environment, required.self_approval, version, gate);
+        }
+    }
+
+    /// A destroy needs one and the same person to name the layer and to be among its `owners`, if it has any.
+    pub fn check_destroy(&self, owners: &[Owner], self_approval: bool, gate: &mut Gate) {
+        let mut counting = self.counting(self_approval);
+        counting.retain(|approval| approval.named);
+        if owners.is_empty() {
+            gate.require(1, ApprovalRule::Destroy, &counting, RulesVersion::Current);
+        } else {
+            self.check_group(owners, &ApprovalRule::Destroy, &counting, RulesVersion::Current, gate);
+        }
+    }
+
+    /// An edit needs one of each group, or, by `rule`, any writer if there is no group. Its authors never count.
+    pub fn check_edit(&self, groups: &[(Vec<Owner>, ApprovalRule)], rule: ApprovalRule, gate: &mut Gate) {
+        let counting = self.counting(false);
+        // Owners who can never approve could not approve the edit that replaces them either.
+        let can_approve = |owners: &[Owner]| !owners.iter().all(|owner| self.github.can_never_approve(owner));
+        for (owners, rule) in groups.iter().filter(|(owners, _)| can_approve(owners)) {
+            self.check_group(owners, rule, &counting, RulesVersion::Current, gate);
+        }
+        if gate.missing.is_empty() {
+            gate.require(1, rule, &counting, RulesVersion::Current);
         }
     }
 
@@ -95,31 +123,46 @@ impl<'a> Tally<'a> {
         gate: &mut Gate,
     ) -> bool {
         let earlier = version == RulesVersion::Earlier;
-        // The merge may have corrected the very name that was wrong, and earlier rules cannot be edited any more.
-        if earlier && owners.iter().all(|owner| self.github.find(owner) == Lookup::Missing) {
-            return true;
-        }
         let members: Vec<_> = counting.iter().filter(|approval| self.github.is_among(approval.by, owners)).collect();
         for approval in &members {
             gate.credit(approval, rule);
         }
-        // A wrong name in the `approvers` rule always blocks. In CODEOWNERS it blocks only if no name is right.
-        let nobody_exists = || !owners.iter().any(|owner| self.github.find(owner) == Lookup::Found(()));
-        if (*rule == ApprovalRule::Approvers && !earlier) || (members.is_empty() && nobody_exists()) {
-            for owner in owners {
-                match self.github.find(owner) {
-                    Lookup::Found(()) => {}
-                    Lookup::Missing => {
-                        gate.block(Blocker::NoSuchOwner { owner: owner.clone(), named_in: rule.clone() })
-                    }
-                    Lookup::Forbidden(permission) => gate.block(Blocker::MissingPermission(permission)),
-                }
+        // One owner who can approve is enough for a line, whatever its other owners are.
+        let blockers: Option<Vec<_>> = match members.is_empty() {
+            true => owners.iter().map(|owner| self.why_not_an_approver(owner, rule)).collect(),
+            false => None,
+        };
+        let is_unverified = |blocker: &Blocker| matches!(blocker, Blocker::MissingPermission(_));
+        match blockers {
+            // The merge may have corrected the very name that was wrong, and earlier rules cannot be edited any more.
+            Some(blockers) if earlier && !blockers.iter().any(is_unverified) => return true,
+            Some(blockers) => blockers.into_iter().for_each(|blocker| gate.block(blocker)),
+            // A name in the `approvers` rule that GitHub does not know is a typo, and always blocks.
+            None if *rule == ApprovalRule::Approvers && !earlier => {
+                owners.iter().filter_map(|owner| self.why_not_found(owner, rule)).for_each(|it| gate.block(it));
             }
+            None => {}
         }
         if members.is_empty() {
             gate.miss(MissingApproval { from: Approver::OneOf(owners.to_vec()), rule: rule.clone(), earlier });
         }
         !members.is_empty()
+    }
+
+    /// None if the owner can approve, as far as GitHub has said.
+    fn why_not_an_approver(&self, owner: &Owner, rule: &ApprovalRule) -> Option<Blocker> {
+        match self.github.can_never_approve(owner) {
+            true => Some(Blocker::CannotApprove { owner: owner.clone(), named_in: rule.clone() }),
+            false => self.why_not_found(owner, rule),
+        }
+    }
+
+    fn why_not_found(&self, owner: &Owner, rule: &ApprovalRule) -> Option<Blocker> {
+        match self.github.find(owner) {
+            Lookup::Found(()) => None,
+            Lookup::Missing => Some(Blocker::NoSuchOwner { owner: owner.clone(), named_in: rule.clone() }),
+            Lookup::Forbidden(permission) => Some(Blocker::MissingPermission(permission)),
+        }
     }
 }
 

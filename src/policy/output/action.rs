@@ -9,7 +9,7 @@ use crate::{
     common::ids::{CommentId, IssueNumber, LayerName, Oid, RunId},
     layers::MergeMethod,
     owners::Owner,
-    policy::{Row, Stop},
+    policy::{MissingApproval, Row, Stop},
     run::{Counts, Outcome},
 };
 
@@ -93,6 +93,10 @@ pub enum Reply {
     HeadNotSeen,
     /// The approval counts for none of these layers.
     NotCounted(Vec<(LayerName, NotCounted)>),
+    /// The approval counts, and leaves something open.
+    Approved(Receipt),
+    /// The comment is nearly this command, and does nothing.
+    NearMiss(String),
     /// Nothing was started. Each row says why.
     NothingToApply(Vec<Row>),
     /// The command was delivered after a later comment that says the opposite.
@@ -118,6 +122,24 @@ pub enum Reply {
     NeedsOneLayer,
     NeedsReason,
     NothingFrozen,
+}
+
+/// What an approval has left open. An edit, such as one to the rules, is listed under the name of its first file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub started: Started,
+    pub missing: Vec<(LayerName, Vec<MissingApproval>)>,
+    pub not_counted: Vec<(LayerName, NotCounted)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Started {
+    /// As much as that kind of approval ever starts.
+    #[default]
+    WhatIsReady,
+    /// Other text followed the word `approve`.
+    Nothing,
 }
 
 /// Why a comment that is meant as a command cannot be read as one.
@@ -152,4 +174,18 @@ pub enum NotCounted {
     OwnChange,
     /// There is no plan to approve: it failed, was used up, or has nothing to do.
     NoPlan,
+    CheckFailed,
+    /// An author approved before the rule `self_approval` held.
+    BeforeSelfApproval,
+    /// The approval came before the summary showed this version of an edit, such as one to the rules.
+    BeforeEdit,
+    /// The approver opened the pull request, or pushed the edit.
+    OwnEdit,
+}
+
+impl NotCounted {
+    /// Whether approving again would help.
+    pub(in crate::policy) fn is_too_early(self) -> bool {
+        matches!(self, Self::TooEarly | Self::BeforeSelfApproval | Self::BeforeEdit)
+    }
 }

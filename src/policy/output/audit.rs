@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     common::ids::{CommentId, Digest, LayerName, Oid, Person, RunId},
-    policy::{ApprovalRule, LockEnd, RequestKind},
+    policy::{ApprovalRule, EditKind, LockEnd, RequestKind},
     run::{Counts, PlanOptions},
 };
 
@@ -44,6 +44,12 @@ pub enum AuditEvent {
     Approved {
         by_means_of: ApprovalSource,
         layers: Vec<LayerName>,
+    },
+    /// An approval that counted for an edit which is no layer's code, such as one to the rules.
+    EditApproved {
+        by_means_of: ApprovalSource,
+        kind: EditKind,
+        files: Vec<String>,
     },
     Denied {
         layers: Vec<LayerName>,

@@ -67,6 +67,8 @@ pub enum Blocker {
     Removed,
     /// From discovery, as plain text that gives the fix: a shared state, no backend.
     Fault(String),
+    /// A blocking check has failed on the plan. Unlike the others, this blocker gives the status `failed`.
+    CheckFailed,
     NoLinkedIssue,
     OpenThreads(usize),
     /// The names of other checks that have failed or not finished.
@@ -81,6 +83,11 @@ pub enum Blocker {
     },
     /// A rule or CODEOWNERS names someone whom GitHub does not know.
     NoSuchOwner {
+        owner: Owner,
+        named_in: ApprovalRule,
+    },
+    /// A rule or CODEOWNERS names an e-mail address, someone without write access, or a team in which nobody has it.
+    CannotApprove {
         owner: Owner,
         named_in: ApprovalRule,
     },
@@ -130,9 +137,11 @@ pub enum ApprovalRule {
     Approvers,
     /// The required reviewers of this GitHub environment.
     Environment(String),
-    /// A destroy plan needs an `approve` that names the layer in full or by plan id.
+    /// A destroy plan needs an `approve` that names the layer in full or by plan id, from one of the layer's own owners.
     Destroy,
     /// Terrace itself proposes to mend drift, to undo an unmerged apply, or to follow changed outputs. Nobody has asked
     /// for these, so they always need an `approve`.
     Unasked,
+    /// An edit such as one to the rules needs a writer who is not among its authors.
+    SecondPerson,
 }

@@ -8,7 +8,7 @@
 use crate::{
     layers::Trigger,
     policy::{
-        CheckState, Checks, Row, Stage, Status, Stop,
+        CheckState, Checks, EditReview, EditStatus, Row, Stage, Status, Stop,
         gates::{can_be_planned, order},
         state::{ChangeLayer, Joined, Phase},
         view::{LayerView, View},
@@ -16,7 +16,19 @@ use crate::{
 };
 
 /// The state of both checks. None for an issue, and on a base branch from which no layer deploys.
-pub fn checks(view: View, rows: &[Row]) -> Option<Checks> {
+pub fn checks(view: View, rows: &[Row], edits: &[EditReview]) -> Option<Checks> {
+    let mut checks = checks_of_layers(view, rows)?;
+    // An edit such as one to the rules holds the merge back, also if it is the repair of broken rules.
+    let has_edit = |status| edits.iter().any(|edit| edit.status == status);
+    if checks.apply == CheckState::Success && has_edit(EditStatus::Unapproved) {
+        checks.apply = CheckState::ActionRequired;
+    } else if checks.apply == CheckState::Success && has_edit(EditStatus::AwaitsPusher) {
+        checks.apply = CheckState::InProgress;
+    }
+    Some(checks)
+}
+
+fn checks_of_layers(view: View, rows: &[Row]) -> Option<Checks> {
     if view.facts.pull.is_none() || view.is_on_untracked_branch() {
         return None;
     }

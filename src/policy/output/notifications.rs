@@ -12,9 +12,10 @@ use crate::{
     layers::Config,
     owners::Owner,
     policy::{
-        Action, Automerge, Awaits, Blocker, Event, Issue, IssueState, LayerRecord, Pull, Report, Row, Stage, Status,
+        Action, Automerge, Awaits, Blocker, EditStatus, Event, Issue, IssueState, LayerRecord, Pull, Report, Row,
+        Stage, Status,
         draft::{Decided, Draft},
-        gates::{layer_owners, order, standing_opinions},
+        gates::{Subject, layer_owners, order, standing_opinions},
         state::{Generations, Notified, Phase, Stance},
         view::View,
     },
@@ -60,10 +61,10 @@ pub fn due(view: View, report: &Report) -> Notifications {
 
     if let Some(pull) = reviewable_pull(view).filter(|_| !is_planning) {
         // People who are no longer wanted are forgotten, and so are asked again if a push undoes their approval.
-        notified.reviewers = wanted_reviewers(view, pull, rows);
+        notified.reviewers = wanted_reviewers(view, pull, report);
         let new: Vec<_> = notified.reviewers.difference(&before.reviewers).cloned().collect();
         actions.extend((!new.is_empty()).then_some(Action::RequestReviews(new)));
-        if let Some(merge) = automerge(view, pull, rows) {
+        if let Some(merge) = automerge(view, pull, report) {
             notified.merge = Some(pull.head.clone());
             actions.push(merge);
         }
@@ -145,7 +146,11 @@ fn is_finished(view: View, rows: &[Row]) -> bool {
 fn needs_approval_issue(view: View, row: &Row) -> bool {
     let has_rule =
         view.layer(&row.layer).is_some_and(|it| it.code.layer.rules.approval_issue && !it.code.is_plan_only());
-    view.facts.pull.is_some() && has_rule && row.plan.is_some() && !is_over(view, row)
+    view.facts.pull.is_some() && has_rule && has_plan_to_approve(row) && !is_over(view, row)
+}
+
+fn has_plan_to_approve(row: &Row) -> bool {
+    row.plan.is_some() && row.status != Status::Failed
 }
 
 fn is_over(view: View, row: &Row) -> bool {
@@ -168,8 +173,14 @@ struct EndOfDrift {
 }
 
 fn end_of_drift(view: View, rows: &[Row], issue_opened: bool) -> Option<EndOfDrift> {
-    let is_superseded = rows.iter().any(|row| row.status == Status::Superseded);
-    if view.stage != Stage::Drift || !(is_superseded || (issue_opened && is_finished(view, rows))) {
+    if view.stage != Stage::Drift {
+        return None;
+    }
+    // `terrace plan` can bring other layers into the issue, and what becomes of those does not end the drift.
+    let states = view.ledger.states_where(|record| record.drift_change() == Some(view.facts.key));
+    let drifted: Vec<_> = rows.iter().filter(|row| states.contains(&row.state)).collect();
+    let is_superseded = !drifted.is_empty() && drifted.iter().all(|row| row.status == Status::Superseded);
+    if !(is_superseded || (issue_opened && is_finished(view, rows))) {
         return None;
     }
     let settled = view.layers().filter(|layer| {
@@ -178,7 +189,7 @@ fn end_of_drift(view: View, rows: &[Row], issue_opened: bool) -> Option<EndOfDri
             || (is_only_drift && layer.progress.has_nothing_to_do())
     });
     Some(EndOfDrift {
-        states: view.ledger.states_where(|record| record.drift_change() == Some(view.facts.key)),
+        states,
         settled: settled.map(|layer| (layer.name.clone(), layer.code.generations(view.ledger))).collect(),
     })
 }
@@ -255,9 +266,9 @@ fn reviewable_pull(view: View<'_>) -> Option<&Pull> {
 }
 
 /// The owners whose approval is missing and the people in `reviewers` rules, without the pull request's author.
-fn wanted_reviewers(view: View, pull: &Pull, rows: &[Row]) -> BTreeSet<Owner> {
-    let mut wanted = BTreeSet::new();
-    for row in rows.iter().filter(|row| row.plan.is_some() && !row.status.is_done()) {
+fn wanted_reviewers(view: View, pull: &Pull, report: &Report) -> BTreeSet<Owner> {
+    let mut wanted: BTreeSet<_> = report.edits.iter().flat_map(|edit| missing_owners(&edit.missing)).collect();
+    for row in report.rows.iter().filter(|row| has_plan_to_approve(row) && !row.status.is_done()) {
         if let Some(layer) = view.layer(&row.layer).filter(|layer| !layer.code.is_plan_only()) {
             wanted.extend(missing_owners(&row.missing));
             wanted.extend(layer.code.layer.rules.reviewers.iter().cloned());
@@ -267,16 +278,19 @@ fn wanted_reviewers(view: View, pull: &Pull, rows: &[Row]) -> BTreeSet<Owner> {
     wanted
 }
 
-/// Merges once for each head, when nothing is left to apply and every applied layer has an `automerge` rule.
-fn automerge(view: View, pull: &Pull, rows: &[Row]) -> Option<Action> {
-    let applied = rows.iter().filter(|row| row.status == Status::Applied);
+/// Merges once for each head, when nothing is left to apply or approve and every applied layer has an `automerge` rule.
+fn automerge(view: View, pull: &Pull, report: &Report) -> Option<Action> {
+    let applied = report.rows.iter().filter(|row| row.status == Status::Applied);
     let methods: Option<Vec<_>> = applied.map(|row| view.layer(&row.layer)?.code.layer.rules.automerge).collect();
     let method = *methods?.first()?;
     let is_due = !view.layers().any(|layer| order::is_outstanding(view, layer))
+        && report.edits.iter().all(|edit| edit.status == EditStatus::Approved)
         && view.change.notified().merge.as_ref() != Some(&pull.head);
     (is_due && !is_denied(view)).then(|| Action::Merge { head: pull.head.clone(), method })
 }
 
 fn is_denied(view: View) -> bool {
-    view.layers().flat_map(|layer| standing_opinions(view, layer)).any(|opinion| opinion.stance == Stance::Deny)
+    view.layers()
+        .flat_map(|layer| standing_opinions(view, Subject::Layer(layer)))
+        .any(|opinion| opinion.stance == Stance::Deny)
 }

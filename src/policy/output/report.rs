@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     common::ids::{IssueNumber, LayerName, Oid, RunId, StateKey},
-    policy::{Blocker, ChangeKey, MissingApproval, Stop, Successor},
+    policy::{Blocker, ChangeKey, EditReview, MissingApproval, Stop, Successor},
     run::{Failure, Outcome, PlanOptions, PlanSummary, StateLock},
 };
 
@@ -25,7 +25,10 @@ pub struct Report {
     /// What stands in the way of the whole change.
     pub stop: Option<Stop>,
     pub notes: Vec<Note>,
-    /// In the order of applying. With no rows and no stop, a summary is updated if one exists, but none is posted.
+    /// The edits that need an approval of their own, such as one to the rules.
+    #[serde(default)]
+    pub edits: Vec<EditReview>,
+    /// In the order of applying. With no rows, edits or stop, a summary is updated if one exists, but none is posted.
     pub rows: Vec<Row>,
     /// For `commit` and `queue_commit`. None for an issue, and on a base branch that Terrace leaves alone.
     pub checks: Option<Checks>,
@@ -58,6 +61,7 @@ impl Report {
             head_publication_key: None,
             stop: None,
             notes: Vec::new(),
+            edits: Vec::new(),
             rows: Vec::new(),
             checks: Some(Checks { plan: CheckState::InProgress, apply: CheckState::InProgress }),
             queue_commit: None,
@@ -124,6 +128,11 @@ impl PublicationKey {
     /// Heads are counted, since a force-push can bring back a commit that was published before.
     pub fn head(count: u32) -> Self {
         Self(format!("head/{count}"))
+    }
+
+    /// One version of an edit that needs an approval of its own.
+    pub fn edit(version: u32) -> Self {
+        Self(format!("edit/{version}"))
     }
 }
 

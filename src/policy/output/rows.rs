@@ -15,7 +15,7 @@ use crate::{
         state::{ChangeLayer, Joined, Phase},
         view::{LayerView, View},
     },
-    run::Outcome,
+    run::{Failure, Outcome},
 };
 
 /// How many changed inputs a row traces to its layer.
@@ -61,6 +61,7 @@ pub fn row(view: View, name: &str) -> Option<Row> {
             Phase::Failed { failure, .. } | Phase::ApplyUnsuccessful { outcome: Outcome::Failed(failure), .. } => {
                 Some(failure.clone())
             }
+            _ if status == Status::Failed => progress.open_plan().and_then(|plan| Failure::of_checks(&plan.summary)),
             _ => None,
         },
         blockers: gate.blockers,
@@ -102,12 +103,16 @@ fn status_of_phase(view: View, progress: &ChangeLayer, phase: &Phase) -> Option<
 /// The status of a layer that is neither running nor finished: `failed`, `blocked`, `needs approval`, `waiting` or
 /// `ready`.
 fn status_at_gate(view: View, layer: LayerView, phase: &Phase) -> LayerStatus {
+    let failed =
+        || LayerStatus { status: Status::Failed, gate: Gate::blocked_by(gates::faults(layer).collect()), awaits: None };
     let has_failed = matches!(phase, Phase::Failed { .. });
     if has_failed && !order::failed_for_lack_of_predecessor(view, layer) {
-        let gate = Gate::blocked_by(gates::faults(layer).collect());
-        return LayerStatus { status: Status::Failed, gate, awaits: None };
+        return failed();
     }
     let gate = Gate::for_request(view, layer);
+    if gate.blockers.contains(&Blocker::CheckFailed) {
+        return failed();
+    }
     let can_be_approved = !has_failed && layer.progress.open_plan().is_some_and(|plan| plan.has_changes());
     let is_held_up = order::is_behind_unsuccessful_apply(view, layer);
     let (status, awaits) = if !gate.blockers.is_empty() {

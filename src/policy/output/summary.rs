@@ -7,7 +7,8 @@ use super::{checks::checks, rows::row};
 use crate::{
     common::ids::{Oid, StateKey},
     policy::{
-        Automerge, Blocker, LookAgain, Note, PublicationKey, Report, Row, Stage, Status, Stop,
+        Automerge, Blocker, EditStatus, LookAgain, Note, PublicationKey, Report, Stage, Status, Stop,
+        edits::review::{EditView, edits},
         gates::clearance,
         state::Phase,
         view::{LayerView, View},
@@ -21,6 +22,7 @@ pub fn report(view: View) -> Report {
     let is_shown = |name: &&_| view.change.layer(name).is_some_and(|layer| !layer.is_speculative());
     let names = view.names_in_apply_order();
     let rows: Vec<_> = names.iter().map(|name| name.as_str()).filter(is_shown).filter_map(|it| row(view, it)).collect();
+    let edits: Vec<_> = edits(view).map(EditView::review).collect();
     let (is_open, stop) = (view.stage == Stage::Open, view.scope.stop());
     let speculative = names.len() - rows.len();
     let notes = [
@@ -37,11 +39,12 @@ pub fn report(view: View) -> Report {
         head_publication_key: untrusted_head.map(|head| PublicationKey::head(head.count)),
         stop: stop.filter(|_| view.stage != Stage::Closed && !view.is_on_untracked_branch()).cloned(),
         notes: notes.into_iter().flatten().collect(),
-        checks: checks(view, &rows),
+        checks: checks(view, &rows, &edits),
         queue_commit: facts.queue_commit.clone().filter(|_| is_open),
         issue: None,
         automerge: Automerge::Unasked,
         rows,
+        edits,
     }
 }
 
@@ -70,9 +73,12 @@ pub fn watched_states(view: View) -> BTreeSet<StateKey> {
 
 /// When to decide again without a webhook: at the end of the earliest timed wait, or else periodically if a `require`
 /// rule is unmet. None if neither is the case.
-pub fn look_again(view: View, rows: &[Row]) -> Option<LookAgain> {
+pub fn look_again(view: View, report: &Report) -> Option<LookAgain> {
+    let rows = &report.rows;
+    let edit_waits = report.edits.iter().any(|edit| edit.status == EditStatus::AwaitsPusher);
     let waiting = rows.iter().filter(|row| row.status == Status::Waiting).filter_map(|row| view.layer(&row.layer));
-    let end_of_wait = waiting.filter_map(|layer| clearance::wait(view, layer)?.until).min();
+    let end_of_wait = waiting.filter_map(|layer| clearance::wait(view, layer)?.until);
+    let end_of_wait = end_of_wait.chain(clearance::pusher_deadline(view).filter(|_| edit_waits)).min();
     let is_requirement = |blocker: &Blocker| {
         matches!(blocker, Blocker::NoLinkedIssue | Blocker::OpenThreads(_) | Blocker::ChecksNotPassed(_))
     };

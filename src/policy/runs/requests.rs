@@ -8,7 +8,7 @@ use crate::{
     policy::{
         Blocker, RequestKind,
         draft::{Decided, Draft},
-        gates::{Gate, clearance::rule_allows, order},
+        gates::{Conditions, Gate, clearance::rule_allows, order, request_meets_its_conditions},
         state::{ChangeLayer, Phase},
         view::{LayerView, View},
     },
@@ -18,19 +18,29 @@ pub enum RequestReview {
     Ended(LayerName),
     /// The request stands, but has to wait for an approval, a lock or another layer.
     Delayed(LayerName),
+    /// The request is new, and remembers what the rules ask for now.
+    New(LayerName, Box<Conditions>),
 }
 
 /// Finds the requests that end, and those that have to wait.
 pub fn review(view: View) -> Vec<RequestReview> {
-    let reviews = view.layers().filter_map(|layer| {
-        let (kind, gate) = (layer.progress.request()?.kind, Gate::for_request(view, layer));
-        if !stands(view, layer, kind, &gate) {
-            return Some(RequestReview::Ended(layer.name.clone()));
+    let mut reviews = Vec::new();
+    for layer in view.layers() {
+        let Some(request) = layer.progress.request() else { continue };
+        let (name, gate) = (layer.name.clone(), Gate::for_request(view, layer));
+        let is_applying = layer.phase().is_applying();
+        let owes_all_to_looser_rules = || gate.is_open() && !is_applying && !request_meets_its_conditions(view, layer);
+        if !stands(view, layer, request.kind, &gate) || owes_all_to_looser_rules() {
+            reviews.push(RequestReview::Ended(name));
+            continue;
+        }
+        if request.conditions().is_none() {
+            reviews.push(RequestReview::New(name.clone(), Conditions::current(view, layer).into()));
         }
         let has_to_wait = !gate.is_open() || !order::awaited_layers(view, layer).is_empty();
-        (has_to_wait && !layer.phase().is_applying()).then(|| RequestReview::Delayed(layer.name.clone()))
-    });
-    reviews.collect()
+        reviews.extend((has_to_wait && !is_applying).then_some(RequestReview::Delayed(name)));
+    }
+    reviews
 }
 
 /// Whether the request goes on. A comment's request needs an open gate, while the merge's outlasts any blocker but a
@@ -56,6 +66,7 @@ impl Decided for RequestReview {
         match self {
             Self::Ended(name) => draft.update_layer(&name, ChangeLayer::end_request),
             Self::Delayed(name) => draft.update_layer(&name, ChangeLayer::allow_another_renewal),
+            Self::New(name, conditions) => draft.update_layer(&name, |layer| layer.note_conditions(conditions)),
         }
     }
 }

@@ -26,15 +26,15 @@ pub fn ended_plans(view: View) -> Vec<EndedPlan> {
     let ended = view.change.layers().filter_map(|(name, layer)| {
         let Phase::Planning { run, .. } = layer.phase() else { return None };
         let ((outcome, made_at), name) = (view.facts.ended_run(run.id)?, name.clone());
-        Some(match outcome {
-            Outcome::Planned(summary) => {
+        Some(match (outcome.plan(), outcome) {
+            (Some(summary), _) => {
                 let (commit, plan_id) = (run.source.commit().clone(), summary.id().to_owned());
                 let audit = Audit::new(AuditEvent::Planned { commit, plan_id, counts: summary.counts });
                 let audit = Box::new(audit.for_layer(&name).for_run(run.id));
                 EndedPlan::Succeeded { name, summary: Box::new(summary.clone()), made_at, audit }
             }
-            Outcome::Failed(failure) => EndedPlan::Failed(name, failure.clone()),
-            Outcome::Cancelled | Outcome::Withdrawn => EndedPlan::Cancelled(name),
+            (_, Outcome::Failed(failure)) => EndedPlan::Failed(name, failure.clone()),
+            (_, Outcome::Cancelled | Outcome::Withdrawn) => EndedPlan::Cancelled(name),
             _ => EndedPlan::Failed(name, Failure::new(Cause::Setup, "The run ended without a plan.")),
         })
     });

@@ -48,7 +48,9 @@ pub fn assigned_layers(view: View) -> Assigned {
     let is_deleted_copy = |(name, layer): &(&LayerName, &ChangeLayer)| {
         let heir = find_in(catalog, name, layer.state()).filter(|heir| heir.name != **name);
         let is_in_change = |heir: &Layer| view.change.layer(&heir.name).is_some_and(|it| it.state() == layer.state());
-        heir.is_some_and(|heir| is_in_change(heir)) && !layer.phase().is_applying()
+        // An heir with `apply: never` has no pending change, and joins under its own name if it has to be planned.
+        heir.is_some_and(|heir| is_in_change(heir) || heir.rules.apply == Trigger::Never)
+            && !layer.phase().is_applying()
     };
     let deleted_copies = view.change.layers().filter(is_deleted_copy).map(|(name, _)| name.clone()).collect();
     let mut assigned = Assigned { deleted_copies, ..Assigned::default() };

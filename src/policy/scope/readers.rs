@@ -37,7 +37,11 @@ pub fn own_writer_ahead_of<'a>(view: View<'a>, reader: &'a LayerRecord) -> Optio
 }
 
 fn has_own_outputs(view: View, writer: &LayerRecord) -> bool {
-    writer.outputs_owner().is_some_and(|owner| owner.change == view.facts.key)
+    match writer.outputs_owner() {
+        Some(owner) => owner.change == view.facts.key,
+        // A pull request that was reopened, or has unlocked the layer, is still on its way to merging these outputs.
+        None => view.stage == Stage::Open && writer.abandoned_by().is_some_and(|it| Some(it) == view.facts.key.pull()),
+    }
 }
 
 /// A layer that the change had finished with has to be planned again, because `writer` has been applied since.

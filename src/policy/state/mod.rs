@@ -21,7 +21,7 @@ mod verdict;
 pub(super) use self::{
     apply::{Apply, ApplyProgress, ForceUnlock, ResultingBaseline},
     baseline::{Baseline, OutputVersions},
-    change_layer::{ApplyEnd, ChangeLayer, CodeVersion, Joined},
+    change_layer::{ApplyEnd, ChangeLayer, CodeVersion, Joined, SelfApproval},
     notified::Notified,
     phase::{Phase, PlanRun},
     plan::{Generations, Plan, PlanBasis},

@@ -33,9 +33,17 @@ impl Plan {
         !self.summary.counts.is_empty()
     }
 
-    /// Whether both plans would do the same to the same resources.
+    /// Such a plan is shown, and only `terrace override` can apply it.
+    pub fn has_failed_checks(&self) -> bool {
+        self.summary.checks.iter().any(|check| check.objection().is_some())
+    }
+
+    /// Whether both plans would do the same to the same resources. What was said about a plan with a failed check does
+    /// not pass to one without, nor the other way round.
     pub fn is_equivalent_to(&self, other: &Self) -> bool {
-        self.summary.fingerprint == other.summary.fingerprint && self.options == other.options
+        self.summary.fingerprint == other.summary.fingerprint
+            && self.options == other.options
+            && self.has_failed_checks() == other.has_failed_checks()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::common::ids::Person;
+use crate::{common::ids::Person, policy::gates::Conditions};
 
 /// A state that keeps moving under its plans ends the request, which would otherwise plan and try for ever.
 const MOST_REFUSALS: u8 = 3;
@@ -16,6 +16,9 @@ pub struct Request {
     pub(super) renewed: bool,
     /// How often the engine has refused the plan as stale.
     refusals: u8,
+    /// What the rules asked for when the request was made. None until the request is first reviewed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) conditions: Option<Box<Conditions>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +34,11 @@ pub enum RequestKind {
 
 impl Request {
     pub fn new(kind: RequestKind, by: Option<Person>) -> Self {
-        Self { kind, by, renewed: false, refusals: 0 }
+        Self { kind, by, renewed: false, refusals: 0, conditions: None }
+    }
+
+    pub fn conditions(&self) -> Option<&Conditions> {
+        self.conditions.as_deref()
     }
 
     pub fn has_renewed_plan(&self) -> bool {

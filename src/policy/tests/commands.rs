@@ -71,6 +71,27 @@ fn a_dot_that_stands_alone_is_the_root() {
 }
 
 #[test]
+fn text_after_a_bare_approve_is_noticed_and_a_quotation_is_not() {
+    let approve = |selectors, form| Some(Command::Approve { selectors: words(selectors), form });
+    for comment in [
+        "Approved.\n\nBut please hold off until Saturday.",
+        "approve\r\n> Is this fine?\r\nNot before Saturday",
+        "Approved. But please hold off until Saturday.",
+        "approved, but wait for Saturday",
+        "Approve - on Saturday",
+        "approve\n```\nnot yet\n```",
+    ] {
+        assert_eq!(parse(comment), approve(&[], Form::BeforeText), "{comment:?}");
+    }
+    assert_eq!(parse("approve prod, dns! Not today, though"), approve(&["prod", "dns"], Form::BeforeText));
+    assert_eq!(parse("approve: prod"), approve(&["prod"], Form::Bare));
+    assert_eq!(parse("approve\r\n\r\n> Could you look?\r\n  > Now?\r\n \r\n"), approve(&[], Form::Bare));
+    assert_eq!(parse("terrace approve\n\nThanks"), approve(&[], Form::Addressed));
+    assert_eq!(parse("aprove prod"), approve(&["prod"], Form::Misspelt));
+    assert_eq!(parse("Deny. This drops the table."), Some(Command::Deny { selectors: vec![], form: Form::BeforeText }));
+}
+
+#[test]
 fn an_address_stays_one_argument() {
     let comment = r#"terrace plan app --target a.b["x y"] --TARGET='c.d["-z"]' -replace=e.f["k=\"v"] —target g.h"#;
     let options = PlanOptions {

@@ -60,7 +60,7 @@ impl Publisher<'_> {
     pub(super) async fn publish_summary(&self, report: &Report, all: &mut Summaries) -> anyhow::Result<()> {
         let needed = match &report.issue {
             Some(issue) => issue.state == IssueState::Open,
-            None => !report.rows.is_empty() || report.stop.is_some(),
+            None => !report.rows.is_empty() || !report.edits.is_empty() || report.stop.is_some(),
         };
         if !needed && !all.contains_key(OWN) && self.once.earlier_attempt(COMMENT).is_none() {
             return Ok(());

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::{
-    Context,
+    Context, edits,
     markdown::{clip, code, count, sentence},
     section, steps, table, words,
 };
@@ -89,7 +89,13 @@ impl Output {
 /// The text of one check. That of a check in progress says nothing that would need keeping current.
 pub fn output(check: Check, state: CheckState, report: &Report, context: &Context) -> Output {
     if state == CheckState::InProgress {
-        let title = if check == Check::Plan { "Planning" } else { "Plans or applies are running" };
+        let title = match check {
+            Check::Plan => "Planning",
+            Check::Apply if report.rows.is_empty() && !report.edits.is_empty() => {
+                "Waiting for GitHub to say who pushed"
+            }
+            Check::Apply => "Plans or applies are running",
+        };
         return Output::plain(title, "The summary comment in the pull request shows each layer.");
     }
     if state == CheckState::Success && report.stop.is_some() {
@@ -110,7 +116,8 @@ pub fn output(check: Check, state: CheckState, report: &Report, context: &Contex
             plan_title(state, report)
         }
         Check::Apply => {
-            parts.extend(steps::steps(report, &report.rows, context).into_iter().map(advice));
+            parts.extend(steps::steps(report, &report.rows, &report.edits, context).into_iter().map(advice));
+            parts.extend(report.edits.iter().map(edits::section));
             apply_title(report)
         }
     };
@@ -190,7 +197,8 @@ fn apply_title(report: &Report) -> String {
         *tally.entry((steps::urgency(row.status), row.status)).or_default() += 1;
     }
     let tally: Vec<String> = tally.iter().map(|((_, status), number)| format!("{status}: {number}")).collect();
-    stop_title(report).unwrap_or_else(|| match report.stage {
+    let edit_title = report.edits.iter().find_map(edits::title).filter(|_| report.stop != Some(Stop::Untrusted));
+    edit_title.map(String::from).or_else(|| stop_title(report)).unwrap_or_else(|| match report.stage {
         Stage::Closed => "Closed without a merge".into(),
         _ if tally.is_empty() => "Nothing to apply".into(),
         _ => tally.join(" · "),

@@ -3,6 +3,7 @@
 
 pub mod checks;
 pub mod comments;
+mod edits;
 mod losses;
 mod markdown;
 pub mod notices;

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     common::ids::LayerName,
     owners::Owner,
-    policy::{Mistake, NotCounted, Reply, Stage},
+    policy::{Mistake, NotCounted, Receipt, Reply, Stage, Started},
 };
 
 const HELP: &str = "these are the commands. Put one on the first line of a new comment; they need write access.
@@ -27,7 +27,7 @@ const HELP: &str = "these are the commands. Put one on the first line of a new c
 | `terrace cancel` | Stops this change's runs. |
 | `terrace unlock [layers]` | Releases this pull request's locks. For the layer's owners. |
 | `terrace force-unlock <layer> <lock id>` | Releases a state lock that a dead run left. For the layer's owners. |
-| `terrace override <layer> <reason>` | Applies despite missing approvals, a denial or a freeze. For the emergency people. |
+| `terrace override <layer> <reason>` | Applies now, despite missing approvals, a denial, a freeze or a failed check. For the emergency people. |
 | `terrace freeze <layers> <reason>`, `terrace unfreeze <layers>` | Blocks layers in every change, and lifts that. For the emergency people. |
 
 Name layers by name, folder, glob, environment or plan id. With none, a command is for every layer of this change.";
@@ -61,6 +61,11 @@ pub fn reply(to: &str, reply: &Reply, stage: Stage, context: &Context) -> String
                                comment `terrace plan` again."
             .into(),
         Reply::NotCounted(layers) => format!("your approval did not count.\n\n{}", not_counted(layers)),
+        Reply::Approved(receipt) => approved(receipt),
+        Reply::NearMiss(meant) => format!(
+            "that is nearly a command, and Terrace did nothing. If you meant {}, comment just that.",
+            code(meant)
+        ),
         Reply::NothingToApply(rows) if rows.is_empty() => "there is nothing to apply.".into(),
         Reply::NothingToApply(rows) => format!("nothing was applied.\n\n{}", standing(rows, stage, context)),
         Reply::Overtaken => {
@@ -102,6 +107,29 @@ pub fn reply(to: &str, reply: &Reply, stage: Stage, context: &Context) -> String
     format!("{}, {}", mention(&Owner::User(to.to_owned())), words.trim_end())
 }
 
+fn approved(Receipt { started, missing, not_counted: uncounted }: &Receipt) -> String {
+    let mut text = match started {
+        Started::WhatIsReady => "your approval is noted.\n\n",
+        Started::Nothing => {
+            "your approval is noted. It started nothing, because more text follows it. When the time has come, \
+             `terrace apply` starts the apply.\n\n"
+        }
+    }
+    .to_owned();
+    let mut by_needs: BTreeMap<_, Vec<LayerName>> = BTreeMap::new();
+    for (layer, needs) in missing {
+        by_needs.entry(list(needs.iter().map(words::need), "and")).or_default().push(layer.clone());
+    }
+    if !by_needs.is_empty() {
+        let lines = by_needs.into_iter().map(|(needs, layers)| format!("- {}: {needs}", codes(&layers)));
+        text += &format!("These approvals are still missing:\n{}\n", lines_within(lines, super::comments::ROOM));
+    }
+    if !uncounted.is_empty() {
+        text += &format!("It did not count for these:\n{}", not_counted(uncounted));
+    }
+    text
+}
+
 fn mistake(mistake: &Mistake) -> String {
     match mistake {
         Mistake::UnknownCommand { word, nearest: Some(nearest) } => {
@@ -138,6 +166,10 @@ fn not_counted(layers: &[(LayerName, NotCounted)]) -> String {
             NotCounted::TooEarly => "It came before the plan was on show. Read the plan, then approve again.",
             NotCounted::OwnChange => "You opened this change or pushed to the layer. Someone else has to approve.",
             NotCounted::NoPlan => "There is no plan to approve. `terrace plan` makes a new one.",
+            NotCounted::CheckFailed => "A check has failed on the plan. Fix what it found, then approve the new plan.",
+            NotCounted::BeforeSelfApproval => "It came before the rule `self_approval` held. Approve again.",
+            NotCounted::BeforeEdit => "It came before the summary showed this edit. Read the edit, then approve again.",
+            NotCounted::OwnEdit => "You opened this pull request or pushed the edit. Someone else has to approve.",
         };
         format!("- {}: {words}", codes(&layers))
     };

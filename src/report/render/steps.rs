@@ -4,13 +4,13 @@
 use std::collections::HashMap;
 
 use super::{
-    Context,
+    Context, edits,
     markdown::{codes, lines_within, list},
     words::{self, Advice, advice},
 };
 use crate::{
     common::ids::LayerName,
-    policy::{ApprovalRule, Awaits, Report, Row, Stage, Status},
+    policy::{ApprovalRule, Awaits, EditReview, Report, Row, Stage, Status, Stop},
     run::Cause,
 };
 
@@ -49,21 +49,26 @@ impl Step {
 }
 
 /// A heading for the first step, and a list of the others.
-pub fn opening(report: &Report, rows: &[Row], context: &Context) -> String {
-    let mut steps = steps(report, rows, context).into_iter();
-    let first = steps.next().unwrap_or_else(|| nothing_left(report.stage, rows).into());
+pub fn opening(report: &Report, rows: &[Row], edits: &[EditReview], context: &Context) -> String {
+    let mut steps = steps(report, rows, edits, context).into_iter();
+    let first = steps.next().unwrap_or_else(|| match rows.is_empty() && !edits.is_empty() {
+        true => advice("Merge this pull request", "No approval is missing, and no layer has to be applied.").into(),
+        false => nothing_left(report.stage, rows).into(),
+    });
     format!("{}\n{}\n", first.heading(), lines_within(steps.map(|step| format!("- {}", step.line())), ROOM))
 }
 
 /// All steps, starting with any for the whole pull request. Once that is closed, only broken applies still get advice.
-pub fn steps(report: &Report, rows: &[Row], context: &Context) -> Vec<Step> {
+pub fn steps(report: &Report, rows: &[Row], edits: &[EditReview], context: &Context) -> Vec<Step> {
     let closed = (report.stage == Stage::Closed)
         .then(|| advice("Nothing more is applied", "This pull request was closed. Reopen it to start over."));
     let damaged = |row: &&Row| matches!(row.status, Status::Interrupted | Status::ApplyFailed);
     let open = rows.iter().filter(|row| closed.is_none() || damaged(row));
     let for_rows = grouped(open, report.stage, context, rows.len());
-    let for_all = closed.or_else(|| report.stop.as_ref().map(words::stop));
-    for_all.map(Step::from).into_iter().chain(for_rows).collect()
+    // Of the stopped pull requests, only a fork's and the one that repairs the rules have edits. The repair is the way out.
+    let stop = report.stop.as_ref().filter(|stop| edits.is_empty() || **stop == Stop::Untrusted);
+    let for_all = closed.or_else(|| stop.map(words::stop)).into_iter().chain(edits.iter().flat_map(edits::steps));
+    for_all.map(Step::from).chain(for_rows).collect()
 }
 
 /// Advice that fits several rows is given once. It names its layers, unless it is for all `total` of them.
@@ -144,7 +149,9 @@ fn approval(row: &Row, stage: Stage) -> Advice {
         let commands = list([words::command("approve", &row.layer)].into_iter().chain(by_id), "or");
         return advice(
             "Review the destroy plan, then approve it by name",
-            format!("Comment {commands}. A plain `approve` or a review is not enough."),
+            format!(
+                "An owner of the layer, if it has any, comments {commands}. A plain `approve` or a review is not enough."
+            ),
         );
     }
     let detail = match stage {

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::{
-    Context, losses,
+    Context, edits, losses,
     markdown::{clip, code, count, size},
     section::{self, Fold},
     steps, table, words,
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     common::ids::{Digest, IssueNumber, RunId},
     layers::Config,
-    policy::{PublicationKey, Report, Row, Stage, Status},
+    policy::{EditReview, PublicationKey, Report, Row, Stage, Status},
 };
 
 /// Starts every summary, so that Terrace can find its own comment again.
@@ -44,6 +44,13 @@ impl<'a> Scope<'a> {
         }
     }
 
+    fn edits(self, report: &'a Report) -> &'a [EditReview] {
+        match self {
+            Self::Change => &report.edits,
+            Self::Layer { .. } => &[],
+        }
+    }
+
     /// The runs whose plans' sizes `Layout::new` needs.
     pub fn plans(self, report: &'a Report) -> Vec<RunId> {
         self.rows(report).iter().filter_map(section::plan).map(|plan| plan.run).collect()
@@ -69,8 +76,10 @@ pub struct Layout<'a> {
 impl<'a> Layout<'a> {
     /// Shares out the room. `sizes` has the length of each plan's text.
     pub fn new(report: &'a Report, scope: Scope<'a>, sizes: &HashMap<RunId, usize>, context: &'a Context<'a>) -> Self {
-        let rows = scope.rows(report);
-        let opening = format!("{MARKER}\n{}{}", steps::opening(report, rows, context), background(report, scope));
+        let (rows, edits) = (scope.rows(report), scope.edits(report));
+        let steps = steps::opening(report, rows, edits, context);
+        let edit_sections: String = edits.iter().map(edits::section).collect();
+        let opening = format!("{MARKER}\n{steps}{}{edit_sections}", background(report, scope));
         let below_table = table::total_cost(rows) + &losses::warning(rows);
         let footer = footer(report, scope);
         let mut left = LIMIT.saturating_sub(RESERVE + size(&opening) + size(&below_table) + size(&footer));
@@ -102,7 +111,7 @@ impl<'a> Layout<'a> {
             top: [opening, table.text, below_table, loss_list].concat(),
             sections: unfolded.iter().map(|one| (one.row, rooms(one))).collect(),
             bottom: links(&linked, unlinked, context) + &footer,
-            publication_keys: plans.chain(head).collect(),
+            publication_keys: plans.chain(head).chain(edits.iter().map(|edit| edit.publication_key.clone())).collect(),
             context,
         }
     }

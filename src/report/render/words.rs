@@ -90,6 +90,8 @@ pub fn blocked(blocker: &Blocker) -> String {
         Blocker::Frozen { .. } => "by a freeze".into(),
         Blocker::Removed => "as its code is gone but its resources remain".into(),
         Blocker::Fault(_) => "by its set-up".into(),
+        Blocker::CheckFailed => "by a failed check".into(),
+        Blocker::CannotApprove { owner, .. } => format!("as {} {}", name(owner), why_no_approver(owner)),
         Blocker::NoLinkedIssue => "until an issue is linked".into(),
         Blocker::OpenThreads(threads) => format!("by {}", count(*threads, "open conversation")),
         Blocker::ChecksNotPassed(_) => "until the other checks pass".into(),
@@ -101,11 +103,20 @@ pub fn blocked(blocker: &Blocker) -> String {
     }
 }
 
-/// The way out of one layer's blocker. None for `Stopped`, for which `stop` has the way out.
+/// The way out of one layer's blocker. None for those whose way out is given by the change's stop or the layer's status.
 pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
     let lock = |by| format!("Merge or close #{by}, or have an owner comment `terrace unlock` there.");
     Some(match blocker {
-        Blocker::Stopped => return None,
+        Blocker::Stopped | Blocker::CheckFailed => return None,
+        Blocker::CannotApprove { owner, named_in } => advice(
+            "Name an owner who can approve",
+            format!(
+                "{} {}, and so can never approve. Name a person or a team with write access here: {}.",
+                name(owner),
+                why_no_approver(owner),
+                approval_rule(named_in)
+            ),
+        ),
         Blocker::Draft => advice("Mark this pull request ready for review", "A draft is planned, but not applied."),
         Blocker::Denied { by } => {
             advice("Settle the denial", format!("It stands until {} comments `approve`.", person(by)))
@@ -179,6 +190,14 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
     })
 }
 
+fn why_no_approver(owner: &Owner) -> &'static str {
+    match owner {
+        Owner::Email(_) => "is only an e-mail address",
+        Owner::User(_) => "has no write access",
+        Owner::Team { .. } => "has no member with write access",
+    }
+}
+
 pub fn one_of(owners: &[Owner]) -> String {
     list(owners.iter().map(name), "or")
 }
@@ -203,6 +222,7 @@ fn approval_rule(rule: &ApprovalRule) -> String {
             format!("the required reviewers of the environment {}", code(environment))
         }
         ApprovalRule::Destroy => "a destroy plan needs an `approve` that names its layer or its plan id".into(),
+        ApprovalRule::SecondPerson => "whoever opened the pull request or pushed the edit cannot approve it".into(),
         ApprovalRule::Unasked => "nobody asked for this change, so it always needs an `approve`".into(),
     }
 }

@@ -6,9 +6,8 @@ use serde::Deserialize;
 use super::{
     context::CheckContext,
     results::{Verdict, describe_exit, general_finding, parse_report},
-    trusted::POLICY_DIR,
 };
-use crate::run::Level;
+use crate::{layers::trusted::POLICY_DIR, run::Level};
 
 /// One entry of conftest's JSON report: the results of one Rego package.
 #[derive(Deserialize)]

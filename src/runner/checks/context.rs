@@ -12,11 +12,14 @@ use anyhow::{Context as _, ensure};
 use super::{
     copy::{copy_code, copy_trusted},
     tool_dir::ToolDir,
-    trusted::{TrustedFiles, is_code},
 };
 use crate::{
     common::programs::on_path,
-    layers::{Check, Layer, Tool, path, values_of},
+    layers::{
+        Check, Layer, Tool, path,
+        trusted::{TrustedFiles, is_code},
+        values_of,
+    },
     runner::{Command, Session, sandbox::Grant},
 };
 

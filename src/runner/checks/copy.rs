@@ -4,7 +4,7 @@ use std::{fs, io, os::unix::fs::symlink, path::Path};
 
 use walkdir::WalkDir;
 
-use super::trusted::TrustedFiles;
+use crate::layers::trusted::TrustedFiles;
 
 /// Copies what a check takes from the default branch. Links are followed, since a link's target has to come from the
 /// default branch too.

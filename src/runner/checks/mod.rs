@@ -12,18 +12,17 @@ mod sarif;
 mod sensitive;
 mod test;
 mod tool_dir;
-mod trusted;
 mod validate;
 
 use futures_util::future::join_all;
 
-pub use self::{cache::PassCache, fmt::FmtCache, trusted::trusted_paths};
+pub use self::{cache::PassCache, fmt::FmtCache};
 use self::{context::CheckContext, results::Verdict};
 use super::{Error, Session};
 use crate::{
     common::ids::Digest,
     layers::{Check, Layer, Tool},
-    run::{Cause, CheckResult, Cost, Failure},
+    run::{Cause, CheckResult, Cost},
 };
 
 /// The checks of one run.
@@ -58,8 +57,8 @@ impl Checks<'_> {
     }
 
     /// Runs `plan` with the checks beside it. The layer must be initialised, and `json_of` must give the plan's JSON if
-    /// [`Self::needs_plan_json`]. A blocking check that does not pass fails the run. Every failure, also the plan's
-    /// own, carries the checks' results.
+    /// [`Self::needs_plan_json`]. A plan that succeeds is returned whatever the checks say, and one that fails
+    /// carries their results.
     pub async fn run_beside_plan<T>(
         &self,
         session: &Session<'_>,
@@ -94,16 +93,13 @@ impl Checks<'_> {
         let verdicts = code_verdicts.into_iter().map(|verdict| verdict.or(plan_verdicts.next().flatten()));
         let verdicts = self.all().iter().zip(verdicts).filter_map(|(check, verdict)| Some((check, verdict?))).collect();
         let checked = results::mask_and_limit(session, self.layer, verdicts, planned.as_ref().ok().and_then(&json_of));
-        match (planned, results::failure_message(&checked.results)) {
-            (Ok(planned), None) => Ok((planned, checked)),
-            (Ok(_), Some(message)) => {
-                Err(Error::Failed(Failure { cause: Cause::Check, message, checks: checked.results }))
-            }
-            (Err(Error::Failed(mut failure)), _) => {
+        match planned {
+            Ok(planned) => Ok((planned, checked)),
+            Err(Error::Failed(mut failure)) => {
                 failure.checks.extend(checked.results);
                 Err(Error::Failed(failure))
             }
-            (Err(Error::Stopped), _) => Err(Error::Stopped),
+            Err(Error::Stopped) => Err(Error::Stopped),
         }
     }
 

@@ -123,17 +123,3 @@ fn shorten(text: String) -> String {
     let half = MAX_MESSAGE_BYTES / 2;
     format!("{}\n…\n{}", &text[..text.floor_char_boundary(half)], &text[text.ceil_char_boundary(text.len() - half)..])
 }
-
-/// One line for each blocking check that did not pass. Returns None if nothing blocks the layer.
-pub(super) fn failure_message(results: &[CheckResult]) -> Option<String> {
-    let reason = |result: &CheckResult| {
-        let failures = result.findings.iter().filter(|finding| finding.level == Level::Failure).count();
-        match (&result.error, failures) {
-            (Some(_), _) => Some(format!("The check {} gave no verdict.", result.name)),
-            (None, 0) => None,
-            (None, _) => Some(format!("The check {} did not pass.", result.name)),
-        }
-    };
-    let reasons: Vec<_> = results.iter().filter(|result| result.blocking).filter_map(reason).collect();
-    (!reasons.is_empty()).then(|| reasons.join("\n"))
-}

@@ -12,7 +12,7 @@ use crate::web::{
 
 const KINDS: &str = "plan apply force_unlock";
 const RESULTS: &str = "queued running planned applied unlocked failed stale cancelled withdrawn interrupted";
-const EVENTS: &str = "approved denied plan_requested apply_requested cancelled planned apply_started apply_ended \
+const EVENTS: &str = "approved edit_approved denied plan_requested apply_requested cancelled planned apply_started apply_ended \
     locked unlocked unlock_requested force_unlock_requested overridden frozen unfrozen";
 
 pub async fn runs(viewer: Viewer, Path(name): RepoPath, uri: Uri) -> Result<Markup, Refusal> {

@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::{Change, Listed, Listing, Scope, listing::cell};
 use crate::{
-    common::ids::LayerName,
     policy::{self, ApprovalRule, ApprovalSource, AuditEvent, LockEnd},
     store::history::{self, AuditFilter, AuditRow},
     web::Refusal,
@@ -118,6 +117,9 @@ fn summary(event: AuditEvent) -> String {
         AuditEvent::Approved { by_means_of, layers } => {
             format!("{}, by {}", names(&layers), approval_source(by_means_of))
         }
+        AuditEvent::EditApproved { by_means_of, files, .. } => {
+            format!("{}, by {}", names(&files), approval_source(by_means_of))
+        }
         AuditEvent::Denied { layers }
         | AuditEvent::PlanRequested { layers, .. }
         | AuditEvent::ApplyRequested { layers }
@@ -143,8 +145,8 @@ fn summary(event: AuditEvent) -> String {
     }
 }
 
-fn names(layers: &[LayerName]) -> String {
-    let named = layers.iter().take(LAYERS_NAMED).map(LayerName::as_str).collect::<Vec<_>>().join(", ");
+fn names(layers: &[impl std::fmt::Display]) -> String {
+    let named = layers.iter().take(LAYERS_NAMED).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     match layers.len() {
         0 => "no layer".to_owned(),
         1..=LAYERS_NAMED => named,
@@ -168,6 +170,7 @@ fn rule(rule: &ApprovalRule) -> String {
         ApprovalRule::Approvers => "the rule approvers".to_owned(),
         ApprovalRule::Environment(name) => format!("the reviewers of the environment {name}"),
         ApprovalRule::Destroy => "a destroy plan's approval by name".to_owned(),
+        ApprovalRule::SecondPerson => "a second person's approval of an edit".to_owned(),
         ApprovalRule::Unasked => "the approval of a change that nobody asked for".to_owned(),
     }
 }

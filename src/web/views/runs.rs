@@ -192,8 +192,8 @@ impl RunDetails {
             _ => Default::default(),
         };
         let mut plan = None;
-        if let Some(Outcome::Planned(mut summary)) = found.plan_outcome.take() {
-            checks.append(&mut summary.checks);
+        if let Some(summary) = found.plan_outcome.as_ref().and_then(Outcome::plan).cloned() {
+            checks.clone_from(&summary.checks);
             plan = Some(Plan::new(summary, &mut found));
         }
         let (run, checks) = (Run::new(scope, found.run), checks.into_iter().map(Check::new).collect());

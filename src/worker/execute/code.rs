@@ -10,9 +10,9 @@ use futures_util::FutureExt;
 
 use super::Execution;
 use crate::{
-    layers::Layer,
+    layers::{Layer, trusted::trusted_paths},
     run::Source,
-    runner::{Setup, Workspace, checks, modules},
+    runner::{Setup, Workspace, modules},
     server::{
         code::{self, Code, CodeError},
         outage::is_outage,
@@ -46,7 +46,7 @@ impl Execution {
         let is_input = |path: &str| layer.inputs.contains(path);
         checkout.export(&code.tree_id, &layer.checkout(&code.tree), &workspace.code(), &is_input).await?;
         let rules = self.worker.server.git(repo.id).tree(&source.rules).await?;
-        checkout.export(&source.rules, &checks::trusted_paths(layer, &rules), &workspace.trusted(), &|_| true).await
+        checkout.export(&source.rules, &trusted_paths(layer, &rules), &workspace.trusted(), &|_| true).await
     }
 
     /// `outage` gets the error if GitHub is away when a private module is fetched. The runner would make a failure of

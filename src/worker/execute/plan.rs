@@ -101,6 +101,6 @@ impl Execution {
         let server = self.worker.server.clone();
         let context = record::binding(&self.claimed, self.claimed.attempt.run).context();
         let sealed = spawn_blocking(move || server.keyring.seal(&context, &bundle)).await?;
-        Ok(Ending::Ended(Outcome::Planned(summary), Attachment::Plan { text, sealed }))
+        Ok(Ending::Ended(Outcome::of_plan(summary), Attachment::Plan { text, sealed }))
     }
 }

@@ -111,3 +111,21 @@ fn one_layer_can_be_thawed_out_of_a_wider_freeze() {
 
     assert_shows(&world, &pull, [(APP, "blocked"), (DB, "needs approval")]);
 }
+
+#[test]
+fn an_override_applies_before_the_merge_and_passes_a_failed_check_but_no_failed_plan() {
+    let world = with_on_call();
+    let repo = live(&world, &[APP, DB], rules(["{match: prod, apply: manual}"]));
+    let untidy = layer(APP, "v2").with("locals {\nhurry=true\n}\n");
+    let pull = ALICE.opens(&repo, untidy + hcl::root(DB, DB, "var.undeclared"));
+    assert_shows(&world, &pull, [(APP, "failed"), (DB, "failed")]);
+    assert_holds(&pull.row(APP).text, "+0 ~1 -0");
+    assert_holds(&BOB.says(&pull, &format!("approve {APP}")).reply(), "A check has failed");
+
+    OLGA.says(&pull, &format!("terrace override {DB} the site is down")).reply();
+    OLGA.commands(&pull, &format!("terrace override {APP} the site is down"));
+
+    assert_shows(&world, &pull, [(APP, "applied"), (DB, "failed")]);
+    ALICE.merges(&pull);
+    assert_live(&world, APP, "v2", 1);
+}

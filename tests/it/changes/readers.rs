@@ -314,3 +314,21 @@ fn a_merged_circle_that_never_comes_to_rest_stops_and_is_not_green() {
     world.settle();
     assert_eq!(pull.check(APPLY).unwrap().outcome(), "action_required");
 }
+
+#[test]
+fn a_reader_is_offered_again_when_its_writers_pull_request_is_reopened() {
+    let world = World::create();
+    let repo = live(&world, &["a"], hcl::reader("b", "a"));
+    let pull = planned(&world, ALICE.opens(&repo, layer("a", "v2")));
+    BOB.approves(&pull);
+    assert_shows(&world, &pull, [("a", "applied"), ("b", "needs approval")]);
+    ALICE.closes(&pull);
+    world.settle();
+
+    ALICE.reopens(&pull);
+
+    assert_shows(&world, &pull, [("a", "no changes"), ("b", "needs approval")]);
+    pull.wait_check(APPLY, "action_required");
+    BOB.merges(&pull);
+    assert_live(&world, "b", "v2", 1);
+}

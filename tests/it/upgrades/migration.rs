@@ -173,6 +173,46 @@ fn outputs_that_the_release_had_yet_to_pass_on_are_ahead_of_their_reader() {
     assert_eq!(app["record"]["outputs"]["version"], 0);
 }
 
+/// Migrates a repository in which the open pull request 1 has changed the outputs of `base`, and the open pull request
+/// 2 has applied `app` at this generation of `base`, whose last apply left it at 2. Returns the versions of those
+/// outputs that the apply of `app` and its baseline have read.
+fn versions_read_by_reader_applied_at(generation: u64) -> [Value; 2] {
+    let database = database_of_release();
+    database.execute(OUTPUTS_NOT_PASSED_ON).unwrap();
+    let keys = database.rows("SELECT state_key FROM layers ORDER BY name");
+    let [app, base] = [0, 1].map(|row| keys[row]["state_key"].as_str().unwrap());
+    let statements = format!(
+        r#"UPDATE changes SET state = state || '{{"stage": "open", "aftermaths": []}}' WHERE id = 1;
+           INSERT INTO changes (id, repo_id, kind, key, number, active, state) OVERRIDING SYSTEM VALUE
+           SELECT 9, repo_id, kind, 'pull/2', 3, true, state || jsonb_build_object('items', jsonb_build_object('app',
+               jsonb_set(state #> '{{items,base}}' || '{{"state": "{app}"}}',
+                         '{{phase,applied,generations}}', '{{"{base}": {generation}}}')))
+           FROM changes WHERE id = 1;
+           UPDATE layers SET pending = NULL, locked_by = CASE name WHEN 'base' THEN 'pull/1' ELSE 'pull/2' END"#
+    );
+    database.execute(&statements).unwrap();
+
+    migrate(&database);
+
+    let read = |column: &str, path: &str, row: &str| {
+        database.rows(&format!("SELECT {column} #> '{{{path},outputs_read,{base}}}' AS read FROM {row}"))[0]["read"]
+            .take()
+    };
+    let outputs = database.rows("SELECT record -> 'outputs' AS outputs FROM layers WHERE name = 'base'");
+    assert_eq!(outputs[0]["outputs"], json!({"version": 1, "changed_by": {"change": "pull/1", "branch": "main"}}));
+    [
+        read("state", "layers,app,phase,applied,basis", "changes WHERE id = 9"),
+        read("record", "live,baseline", "layers WHERE name = 'app'"),
+    ]
+}
+
+/// An apply without a version has read version 0, and a baseline without one gets the current version.
+#[test]
+fn a_reader_that_another_pull_request_has_applied_is_stale_only_if_the_outputs_changed_afterwards() {
+    assert_eq!(versions_read_by_reader_applied_at(0), [Value::Null, json!(0)]);
+    assert_eq!(versions_read_by_reader_applied_at(2), [json!(1), Value::Null]);
+}
+
 /// Runs statements as a process of the release does: on a connection that declares no schema.
 fn execute_as_release(database: &Database, statements: &str) -> Result<(), String> {
     block_on(async {

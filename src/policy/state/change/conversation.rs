@@ -28,6 +28,15 @@ impl Change {
         self.audited_reviews.insert(id);
     }
 
+    /// Whether the review can never count, because its giver was seen without write access after giving it.
+    pub(in crate::policy) fn is_review_void(&self, id: i64) -> bool {
+        self.void_reviews.contains(&id)
+    }
+
+    pub(in crate::policy) fn void_review(&mut self, id: i64) {
+        self.void_reviews.insert(id);
+    }
+
     /// Whether a `terrace cancel` is newer than this comment. Comment ids rise with time, so they order comments whose
     /// webhooks arrive out of order.
     pub(in crate::policy) fn was_cancelled_after(&self, comment: Option<CommentId>) -> bool {

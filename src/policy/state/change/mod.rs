@@ -3,12 +3,14 @@
 
 mod applies;
 mod conversation;
+mod edits;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use self::edits::SeenEdits;
 use super::{Apply, ChangeLayer, ForceUnlock, Generations, Notified, Phase, Verdict};
 use crate::{
     common::ids::{CommentId, LayerName, Oid, RunId, StateKey},
@@ -33,6 +35,12 @@ pub struct Change {
     verdicts: Vec<Verdict>,
     /// The ids of the reviews that are on the audit trail.
     audited_reviews: BTreeSet<i64>,
+    /// The ids of the approving reviews whose givers were seen to have no write access.
+    #[serde(default)]
+    void_reviews: BTreeSet<i64>,
+    /// The edits that need an approval of their own, such as one to the rules.
+    #[serde(default)]
+    edits: SeenEdits,
     /// The newest `terrace cancel`, which a request that is delivered late must not undo.
     last_cancel: Option<CommentId>,
     /// The newest comment that asked for a run, which a `terrace cancel` that is delivered late must not stop.
@@ -132,6 +140,7 @@ impl Change {
     /// Forgets the layers, and with their plans the approvals, as when a pull request is reopened. Denials stay.
     pub(in crate::policy) fn start_over(&mut self, at: DateTime<Utc>) {
         self.layers.clear();
+        self.see_edits(BTreeMap::new());
         (self.started_at, self.notified) = (at, Notified::default());
         if let Some(Seen { head, .. }) = &mut self.seen {
             (head.count, head.vouched_for) = (head.count + 1, false);

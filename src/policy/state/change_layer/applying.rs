@@ -10,6 +10,7 @@ use crate::{
     common::ids::{Digest, RunId},
     policy::{
         Renewal, RequestKind,
+        gates::Conditions,
         state::{Phase, Request},
     },
     run::{Outcome, PlanOptions},
@@ -34,6 +35,13 @@ pub enum ApplyEnd {
 impl ChangeLayer {
     pub fn request_apply(&mut self, request: Request) {
         self.request = Some(request);
+    }
+
+    /// Notes what the rules ask for at the time of the request.
+    pub fn note_conditions(&mut self, conditions: Box<Conditions>) {
+        if let Some(request) = &mut self.request {
+            request.conditions = Some(conditions);
+        }
     }
 
     pub fn end_request(&mut self) {

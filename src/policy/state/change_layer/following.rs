@@ -3,7 +3,7 @@
 //!
 //! A request is a comment's or the merge's call for the layer's apply. A plan's basis is what it took for granted.
 
-use super::{ChangeLayer, CodeVersion, Joined};
+use super::{ChangeLayer, CodeVersion, Joined, SelfApproval};
 use crate::{
     common::ids::{Digest, LayerName},
     layers::Layer,
@@ -50,6 +50,10 @@ impl ChangeLayer {
             self.history.applied_inputs = Some(new.clone());
         }
         self.code.inputs = new;
+    }
+
+    pub fn follow_self_approval(&mut self, rule: SelfApproval) {
+        self.self_approval = rule;
     }
 
     /// The pull request has been merged. `code_is_live` says that it has applied this code already.

@@ -30,7 +30,30 @@ pub struct ChangeLayer {
     /// The newest plan that succeeded, once the phase is no longer `Planned`.
     earlier_plan: Option<EarlierPlan>,
     request: Option<Request>,
+    #[serde(default)]
+    self_approval: SelfApproval,
     history: History,
+}
+
+/// Since when the rule `self_approval` has held for the layer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SelfApproval {
+    Off,
+    Since(DateTime<Utc>),
+    /// The change has never seen the layer without the rule.
+    #[default]
+    Always,
+}
+
+impl SelfApproval {
+    pub fn held_at(self, time: DateTime<Utc>) -> bool {
+        match self {
+            Self::Off => false,
+            Self::Since(since) => since <= time,
+            Self::Always => true,
+        }
+    }
 }
 
 /// Why the layer is part of the change.
@@ -90,8 +113,9 @@ impl ChangeLayer {
         flags: PlanOptions,
         request: Option<Request>,
     ) -> Self {
-        let phase = Phase::Unplanned { renewal: None };
-        Self { state, joined, code, flags, phase, earlier_plan: None, request, history: History::default() }
+        let (phase, self_approval, history) =
+            (Phase::Unplanned { renewal: None }, Default::default(), History::default());
+        Self { state, joined, code, flags, phase, earlier_plan: None, request, self_approval, history }
     }
 
     pub fn state(&self) -> &StateKey {
@@ -144,6 +168,10 @@ impl ChangeLayer {
 
     pub fn has_request(&self, kind: RequestKind) -> bool {
         self.request.as_ref().is_some_and(|request| request.kind == kind)
+    }
+
+    pub fn self_approval(&self) -> SelfApproval {
+        self.self_approval
     }
 
     pub fn last_run(&self) -> Option<RunId> {

@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 
 use chrono::{DateTime, Utc};
 
-use super::{Handling, LayerRecord, Presence, Tip};
+use super::{Handling, LayerRecord, OutputsOwner, Presence, Tip};
 use crate::{
     common::ids::{Digest, IssueNumber, Oid},
     layers::{Inputs, Layer, Schedule},
     policy::{
-        gates::RequiredApprovals,
+        gates::{Conditions, RequiredApprovals},
         state::{Baseline, ChangeKey, OutputVersions},
     },
     run::Source,
@@ -97,6 +97,7 @@ impl LayerRecord {
     /// deployed, or it would ride along without its approvals once the rules give the layer back.
     pub(in crate::policy) fn suspend(&mut self) {
         (self.unapplied.suspended, self.pending) = (self.has_unapplied_changes(), None);
+        self.unapplied.conditions.iter_mut().for_each(Conditions::forbid_apply);
     }
 
     /// Undoes `suspend`: the rules have the layer applied from this branch again.
@@ -107,11 +108,15 @@ impl LayerRecord {
     /// A commit has altered the layer's inputs. `merged` is the pull request that brought the commit, if any.
     pub(in crate::policy) fn follow_commit(&mut self, commit: Option<Oid>, merged: Option<IssueNumber>) {
         self.unapplied.last_commit = commit;
+        if let Some(number) = merged.filter(|number| self.unapplied.abandoned_by == Some(*number)) {
+            // The pull request had let go of what it applied, and is merged after all, so the outputs are its own again.
+            let (change, branch) = (ChangeKey::Pull(number), self.branch.clone());
+            self.outputs.changed_by.get_or_insert(OutputsOwner { change, branch });
+        }
         if !self.may_differ() {
             // The branch is back at what is deployed.
             (self.pending, self.unapplied.abandoned_by) = (None, None);
-            self.unapplied.authors.clear();
-            self.unapplied.earlier_approvals.clear();
+            self.unapplied.clear_demands();
             return;
         }
         match (merged, self.pending) {
@@ -127,6 +132,11 @@ impl LayerRecord {
         if !self.unapplied.earlier_approvals.contains(&approvals) {
             self.unapplied.earlier_approvals.push(approvals);
         }
+    }
+
+    /// New code has reached the branch under rules that set these conditions.
+    pub(in crate::policy) fn note_conditions(&mut self, conditions: Conditions) {
+        self.unapplied.conditions = Some(conditions);
     }
 
     /// A schedule that is unchanged keeps its next time.

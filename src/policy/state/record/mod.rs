@@ -17,7 +17,7 @@ use super::{Baseline, ChangeKey};
 use crate::{
     common::ids::{Digest, IssueNumber, LayerName, Oid, RunId, StateKey, UserId},
     layers::{Inputs, Layer, Schedule, Selector},
-    policy::gates::RequiredApprovals,
+    policy::gates::{Conditions, RequiredApprovals},
     run::{RunSpec, Source},
 };
 
@@ -115,11 +115,21 @@ struct UnappliedChanges {
     authors: BTreeSet<UserId>,
     /// What earlier rules, or the layer's earlier name, asked for code that is not applied yet.
     earlier_approvals: Vec<RequiredApprovals>,
+    /// What the rules asked for when the code reached the branch. The request that this made goes by them.
+    #[serde(default)]
+    conditions: Option<Conditions>,
     /// The pull request that applied the layer and let go of it without a merge, until its work has been undone.
     abandoned_by: Option<IssueNumber>,
     /// The rules took the layer away from Terrace, or from this branch, while it had unapplied code. That code is not
     /// pending for now, and does not pass for live either.
     suspended: bool,
+}
+
+impl UnappliedChanges {
+    /// The code is live or reverted, so it has no authors to bar and no approvals to wait for.
+    fn clear_demands(&mut self) {
+        (self.authors, self.earlier_approvals, self.conditions) = Default::default();
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -290,6 +300,10 @@ impl LayerRecord {
         &self.unapplied.earlier_approvals
     }
 
+    pub(in crate::policy) fn conditions_at_merge(&self) -> Option<&Conditions> {
+        self.unapplied.conditions.as_ref()
+    }
+
     pub(in crate::policy) fn abandoned_by(&self) -> Option<IssueNumber> {
         self.unapplied.abandoned_by
     }
@@ -344,8 +358,7 @@ impl LayerRecord {
         self.live = baseline.map_or(Live::Nothing, Live::Baseline);
         // Code that reached the branch during the apply still has its authors, and still needs its approvals.
         if !self.has_unapplied_changes() {
-            self.unapplied.authors.clear();
-            self.unapplied.earlier_approvals.clear();
+            self.unapplied.clear_demands();
         }
     }
 

@@ -4,8 +4,8 @@ use super::{
     adapter::{ChangeKey, Status},
     engine::{Flags, Resources, RunStage, Task},
     gates::Gate,
-    people::Summary,
-    repository::{Branch, Layer},
+    people::{Person, Summary},
+    repository::{Branch, Layer, Loosening},
     world::World,
 };
 
@@ -19,6 +19,9 @@ listed! {
         ApplyOfDrift,
         ApplyOfWayBack,
         ApplyOfDestroy,
+        ApplyUnderEditedRules,
+        ApplyAfterChangeOfAccess,
+        RulesEditIsHeldBack,
         ApplyThatEndsBadly,
         /// The layer has a reader.
         ApplyThatLeavesOutputsAlone,
@@ -74,6 +77,8 @@ impl World {
             (Situation::ApplyOfDrift, matches!(run.change, ChangeKey::Drift(_))),
             (Situation::ApplyOfWayBack, matches!(run.change, ChangeKey::WayBack(_))),
             (Situation::ApplyOfDestroy, plan.flags == Flags::Destroy),
+            (Situation::ApplyUnderEditedRules, self.tip(Branch::Main).loosening() != Loosening::Nothing),
+            (Situation::ApplyAfterChangeOfAccess, self.writes(Person::Rita) || !self.writes(Person::Erin)),
             (Situation::ApplyThatEndsBadly, self.state(layer).resources == Resources::Broken(index)),
             (Situation::ApplyThatLeavesOutputsAlone, !plan.changes_outputs() && readers().next().is_some()),
             (Situation::NewOutputsReachEndOfChain, takes_new_outputs && layer == Layer::Dns),
@@ -86,6 +91,7 @@ impl World {
 
     pub fn count_summary(&mut self, change: ChangeKey, summary: &Summary) {
         let is_merged = summary.takes_commands && self.pull(change).is_some_and(|pull| !pull.is_open());
+        self.count(&[(Situation::RulesEditIsHeldBack, !summary.edit_held_by.is_empty())]);
         for row in &summary.rows {
             self.count(&[
                 (Situation::DraftIsBlocked, row.held_by.contains(&Gate::Draft)),

@@ -16,16 +16,19 @@ impl World {
     pub fn finish(&mut self) -> Judgement {
         self.count_steps_played();
         tell!(self, "everyone finishes");
-        self.merge_everything();
+        self.let_terrace_hear_everything()?;
+        self.without_access = [Person::Rita].into();
+        self.terrace.forget_access();
+        self.merge_everything()?;
         self.settle()?;
         if self.tracked_tip(Layer::DnsCopy).has(Layer::DnsCopy) {
-            self.push_directly(Person::Dave, self.setup.of(Layer::DnsCopy).branch, Edit::Delete(File::CopyMain));
+            self.push_directly(Person::Dave, self.setup.of(Layer::DnsCopy).branch, Edit::Delete(File::CopyMain))?;
         }
         self.do_as_asked()?;
         self.judge_end()?;
 
         let runs = self.runs.len();
-        self.push_directly(Person::Dave, Branch::Main, Edit::Change(File::Readme));
+        self.push_directly(Person::Dave, Branch::Main, Edit::Change(File::Readme))?;
         self.settle()?;
         Promise::NoNeedlessPlan.holds_if(self.runs.len() == runs)?;
 
@@ -52,7 +55,7 @@ impl World {
         })
     }
 
-    fn merge_everything(&mut self) {
+    fn merge_everything(&mut self) -> Judgement {
         self.environments_are_mended = true;
         for change in Vec::from_iter(self.unfinished().map(|(change, _)| change)) {
             self.terrace.send(Webhook::Change(change));
@@ -65,8 +68,9 @@ impl World {
             if self.pulls[pull].head().flaw.is_some() {
                 self.push(pull, self.pulls[pull].author, Edit::Change(File::Readme), None);
             }
-            self.merge(pull, Person::Dave);
+            self.merge(pull, Person::Dave)?;
         }
+        Ok(())
     }
 
     fn do_as_asked(&mut self) -> Judgement {

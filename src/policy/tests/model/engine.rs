@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     common::ids::RunId,
-    run::{Cause, Cost, Counts, Failure, Outcome, PlanSummary},
+    run::{Cause, CheckResult, Cost, Counts, Failure, Outcome, PlanSummary},
 };
 
 /// The `max_monthly_increase` of the layers that have one.
@@ -23,6 +23,7 @@ listed! {
     pub enum Luck {
         Good,
         PlanFails,
+        CheckFails,
         PlanIsCostly,
         PlanHasNoPrice,
         /// Someone has run the engine by hand, which changed nothing but makes the engine refuse the plan.
@@ -36,7 +37,8 @@ listed! {
 
 impl Luck {
     pub fn befalls(self, run: &Run) -> bool {
-        let is_for_plans = matches!(self, Self::PlanFails | Self::PlanIsCostly | Self::PlanHasNoPrice);
+        let is_for_plans =
+            matches!(self, Self::PlanFails | Self::CheckFails | Self::PlanIsCostly | Self::PlanHasNoPrice);
         run.stage == RunStage::Running && is_for_plans == run.applied_plan().is_none()
     }
 }
@@ -120,6 +122,7 @@ pub struct SavedPlan {
     pub outputs: Option<Outputs>,
     pub fingerprint: u64,
     pub monthly_increase: Option<f64>,
+    pub fails_check: bool,
 }
 
 impl SavedPlan {
@@ -144,7 +147,12 @@ impl SavedPlan {
             cautions: Vec::new(),
             holds_expiring_token: false,
             engine: String::new(),
-            checks: Vec::new(),
+            checks: Vec::from_iter(self.fails_check.then(|| CheckResult {
+                name: "lint".into(),
+                blocking: true,
+                findings: Vec::new(),
+                error: Some(String::new()),
+            })),
             cost: Some(cost),
         }
     }
@@ -186,6 +194,12 @@ impl World {
 
     pub fn saved_plan(&self, plan: usize) -> &SavedPlan {
         self.runs[plan].saved.as_ref().unwrap()
+    }
+
+    /// Whether the plan brings other code than is live.
+    pub fn has_new_code(&self, plan: usize) -> bool {
+        let plan = self.saved_plan(plan);
+        matches!((plan.found.resources, plan.resources), (Resources::Whole(old), Resources::Whole(new)) if old.code != new.code)
     }
 
     fn evaluate(&self, layer: Layer, tree: &Tree) -> Option<(Value, Outputs)> {
@@ -269,9 +283,10 @@ impl World {
                 Luck::PlanHasNoPrice => None,
                 _ => Some(0.0),
             },
+            fails_check: luck == Luck::CheckFails,
         };
         self.runs[index].saved = Some(saved);
-        Outcome::Planned(saved.summary())
+        Outcome::of_plan(saved.summary())
     }
 
     fn apply(&mut self, index: usize, plan: usize, luck: Luck) -> Outcome {

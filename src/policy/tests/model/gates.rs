@@ -5,7 +5,7 @@ use super::{
     history::{Backlog, Edit::*, History, Step, Step::*},
     people::{Flaw, Origin, Person::*, Remark, Verdict},
     promises::Promise,
-    repository::{Branch::Main, Copying, Environment, ExtraRule, File, File::*, Layer, LayerSetup, Setup},
+    repository::{Branch::Main, Copying, Environment, ExtraRule, File, File::*, Layer, LayerSetup, Loosening, Setup},
 };
 use crate::layers::{Requirement, Trigger};
 
@@ -26,6 +26,7 @@ listed! {
         Frozen,
         Removed,
         Fault,
+        CheckFailed,
         LinkedIssue,
         ResolvedThreads,
         ChecksPassed,
@@ -41,10 +42,16 @@ listed! {
         Approvers,
         EnvironmentReviewer,
         DestroyByName,
+        DestroyOwner,
         UnaskedChange,
+        RulesEdit,
+        RulesEditLayerOwner,
         // Whose word counts.
         PlanWasShown,
         WriteAccess,
+        AccessWhenGiven,
+        SelfApprovalWhenGiven,
+        LateMerge,
         AuthorCannotApprove,
         PusherCannotApprove,
         DirectPusherCannotApprove,
@@ -53,6 +60,7 @@ listed! {
         OnCall,
         // What starts an apply.
         Request,
+        LooserRules,
         Cancel,
         Closed,
         ApplyOnMerge,
@@ -134,6 +142,8 @@ impl Gate {
         let fork = Open(Alice, Main, Origin::Fork, Change(DnsMain));
         let removal = Open(Alice, Main, Origin::Plain, Delete(DnsMain));
         let plan_dns = |flags| Say(0, Bob, Remark::Plan(Layer::Dns, flags));
+        let waiver = Open(Alice, Main, Origin::Plain, SetRules(Loosening::NoApprovals));
+        let (bobs, apply) = (Open(Bob, Main, Origin::Plain, Change(DnsMain)), Say(0, Alice, Remark::Apply));
         match self {
             Self::Conflict => Case::planned(FlawedHeadIsNotApplied, &[Spoil(0, Flaw::Conflict), APPROVE]).shown(),
             Self::BreaksRules => Case::planned(FlawedHeadIsNotApplied, &[Spoil(0, Flaw::BreaksRules), APPROVE]).shown(),
@@ -170,6 +180,9 @@ impl Gate {
                 case.history.setup.copying = Copying::SortsLast;
                 case
             }
+            Self::CheckFailed => {
+                Case::new(ChecksHavePassed, &[open(DnsMain), CatchUp(Backlog::Everything, Luck::CheckFails), APPROVE])
+            }
             Self::LinkedIssue => required(Requirement::LinkedIssue),
             Self::ResolvedThreads => required(Requirement::ResolvedThreads),
             Self::ChecksPassed => required(Requirement::ChecksPassed),
@@ -192,6 +205,15 @@ impl Gate {
                 Case::new(DestroyWasApprovedByName, &[removal, SETTLE, plan_dns(Flags::Destroy), SETTLE, APPROVE])
                     .shown()
             }
+            Self::DestroyOwner => {
+                let (review, name) =
+                    (Review(0, Bob, Verdict::Approved), Say(0, Dave, Remark::Approve(Some(Layer::Dns))));
+                Case::new(DestroyWasApprovedByName, &[removal, SETTLE, plan_dns(Flags::Destroy), SETTLE, review, name])
+            }
+            Self::RulesEdit => Case::new(RulesEditWasApproved, &[waiver]).shown(),
+            Self::RulesEditLayerOwner => {
+                Case::new(LooseningWasApprovedByOwners, &[waiver, SETTLE, Review(0, Carol, Verdict::Approved)]).shown()
+            }
             Self::UnaskedChange => Case::new(
                 UnaskedChangeWasApproved,
                 &[Tamper(Layer::Dns), AnHourPasses, SETTLE, Say(0, Bob, Remark::Apply)],
@@ -203,6 +225,17 @@ impl Gate {
                 Case::new(ApproverSawPlan, &[open(DnsMain), APPROVE, Deliver(0), SETTLE_BUT_WEBHOOKS])
             }
             Self::WriteAccess => approved_by(Rita, ApproverHasWriteAccess),
+            Self::AccessWhenGiven => {
+                Case::planned(ApproverHasWriteAccess, &[Review(0, Rita, Verdict::Approved), ToggleAccess(Rita), apply])
+            }
+            Self::SelfApprovalWhenGiven => {
+                let loosen = PushDirectly(Erin, Main, SetRules(Loosening::SelfApproval));
+                Case::new(ApproverIsNoAuthor, &[bobs, SETTLE, APPROVE, loosen, SETTLE, apply])
+            }
+            Self::LateMerge => {
+                let wait = CatchUp(Backlog::ButApplies, Luck::Good);
+                Case::new(MergeIsNoDirectPush, &[bobs, SETTLE, MergeUnreported(0, Dave), wait])
+            }
             Self::AuthorCannotApprove => approved_by(Alice, ApproverIsNoAuthor),
             Self::PusherCannotApprove => {
                 Case::planned(ApproverIsNoAuthor, &[Push(0, Bob, Change(DnsMain)), SETTLE, APPROVE])
@@ -226,6 +259,10 @@ impl Gate {
             Self::OnCall => Case::planned(OverrideIsByPersonOnCall, &[Say(0, Bob, Remark::Override(Layer::Dns))]),
 
             Self::Request => Case::planned(ApplyWasAskedFor, &[Review(0, Bob, Verdict::Approved)]).shown(),
+            Self::LooserRules => {
+                let loosen = PushDirectly(Erin, Main, SetRules(Loosening::NoApprovals));
+                Case::planned(LooserRulesStartNoApply, &[Merge(0, Alice), SETTLE, loosen])
+            }
             Self::Cancel => Case::planned(CancelEndsRequest, &[APPROVE, Say(0, Bob, Remark::Cancel)]),
             Self::Closed => Case::planned(ClosedPullIsNotApplied, &[APPROVE, Close(0)]),
             Self::ApplyOnMerge => approved(ApplyWaitsForMerge).with(|layer| layer.apply = Trigger::Merge).shown(),

@@ -12,7 +12,7 @@ use proptest::{
 use super::{
     engine::{Flags, Luck},
     people::{Flaw, Origin, Person, Remark, Verdict},
-    repository::{Branch, Copying, Environment, ExtraRule, File, Layer, LayerSetup, Reads, Setup},
+    repository::{Branch, Copying, Environment, ExtraRule, File, Layer, LayerSetup, Loosening, Reads, Setup},
 };
 use crate::layers::{Requirement, Trigger};
 
@@ -41,6 +41,9 @@ pub enum Step {
     ToggleRequirements(Pick),
     Review(Pick, Person, Verdict),
     Merge(Pick, Person),
+    /// The branch moves, and the pull request reads as open until `ReportMerges` or for as long as Terrace waits.
+    MergeUnreported(Pick, Person),
+    ReportMerges,
     Close(Pick),
     Reopen(Pick),
     PushDirectly(Person, Branch, Edit),
@@ -48,6 +51,8 @@ pub enum Step {
     Say(Pick, Person, Remark),
     /// Someone changes the layer's resources behind the engine's back.
     Tamper(Layer),
+    /// The person gains write access, or loses it. No webhook says so.
+    ToggleAccess(Person),
     /// Plans age, and drift schedules fall due.
     AnHourPasses,
 
@@ -69,6 +74,7 @@ pub enum Edit {
     /// Takes back the pull request's edit of the file. On a branch, restores the file's first content.
     Revert(File),
     Delete(File),
+    SetRules(Loosening),
 }
 
 /// What Terrace catches up on.
@@ -194,11 +200,14 @@ fn code_step() -> impl Strategy<Value = Step> {
     let author = prop_oneof![15 => writer(), 1 => Just(Rita)];
     let branch = || by_weight(&[(2, Branch::Main), (1, Branch::Production)]);
     let flaw = by_weight(&[(1, Flaw::Conflict), (1, Flaw::BreaksRules)]);
-    let pushed = prop_oneof![5 => edit(), 1 => Just(Edit::Change(File::Settings))];
+    let pushed = prop_oneof![5 => edit(), 1 => Just(Edit::Change(File::Settings)), 2 => rules_edit()];
     prop_oneof![
         12 => (author, branch(), origin(), edit()).prop_map(|(by, base, origin, edit)| Step::Open(by, base, origin, edit)),
         14 => (any_pick(), writer(), edit()).prop_map(|(pull, by, edit)| Step::Push(pull, by, edit)),
-        7 => (any_pick(), writer()).prop_map(|(pull, by)| Step::Merge(pull, by)),
+        6 => (any_pick(), writer()).prop_map(|(pull, by)| Step::Merge(pull, by)),
+        2 => (any_pick(), writer()).prop_map(|(pull, by)| Step::MergeUnreported(pull, by)),
+        1 => Just(Step::ReportMerges),
+        2 => by_weight(&[(2, Rita), (1, Erin)]).prop_map(Step::ToggleAccess),
         4 => (writer(), branch(), pushed).prop_map(|(by, branch, edit)| Step::PushDirectly(by, branch, edit)),
         4 => any_pick().prop_map(Step::Close),
         2 => any_pick().prop_map(Step::Reopen),
@@ -226,7 +235,12 @@ fn edit() -> impl Strategy<Value = Edit> {
         2 => by_weight(&files).prop_map(Edit::Comment),
         2 => by_weight(&files).prop_map(Edit::Revert),
         1 => by_weight(&[(3, DnsMain), (1, CopyMain)]).prop_map(Edit::Delete),
+        1 => rules_edit(),
     ]
+}
+
+fn rules_edit() -> impl Strategy<Value = Edit> {
+    select(Loosening::ALL).prop_map(Edit::SetRules)
 }
 
 fn conversation_step() -> impl Strategy<Value = Step> {

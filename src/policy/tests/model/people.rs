@@ -6,10 +6,11 @@ use chrono::{DateTime, Utc};
 
 use super::{
     adapter::{ChangeKey, Status, Webhook, key_of_pull},
-    engine::Flags,
+    engine::{Flags, Luck},
     gates::Gate,
-    history::Edit,
-    repository::{Branch, Commit, Copying, Edits, File, Layer},
+    history::{Backlog, Edit},
+    promises::{Judgement, Promise},
+    repository::{Branch, Commit, Copying, Edits, File, Layer, Tree},
     world::World,
 };
 
@@ -23,7 +24,7 @@ listed! {
         Erin,
         /// Is on call.
         Olga,
-        /// Has no write access.
+        /// Has no write access at first.
         Rita,
     }
 }
@@ -35,10 +36,6 @@ pub enum Team {
 }
 
 impl Person {
-    pub fn writes(self) -> bool {
-        self != Self::Rita
-    }
-
     pub fn is_in(self, team: Team) -> bool {
         match self {
             Self::Bob | Self::Erin | Self::Rita => true,
@@ -83,6 +80,8 @@ pub struct PullRequest {
     pub state_changed_at: DateTime<Utc>,
     pub draft: bool,
     pub from_fork: bool,
+    /// It is merged, and GitHub's API still says that it is open.
+    pub is_merge_unreported: bool,
     pub meets_requirements: bool,
     pub heads: Vec<Head>,
     /// Each person's newest.
@@ -114,6 +113,15 @@ pub struct Review {
     pub by: Person,
     pub at: DateTime<Utc>,
     pub approves: bool,
+    pub moment: Moment,
+}
+
+/// How things stood when someone spoke.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub had_access: bool,
+    /// The default branch's files.
+    pub rules: Tree,
 }
 
 /// A command. None stands for every layer of the change.
@@ -155,6 +163,7 @@ pub struct Comment {
     pub by: Person,
     pub at: DateTime<Utc>,
     pub remark: Remark,
+    pub moment: Moment,
     /// None until Terrace has decided on it.
     pub answer: Option<Answer>,
 }
@@ -174,6 +183,8 @@ pub struct Summary {
     /// Whether `terrace/apply` has passed.
     pub is_green: bool,
     pub rows: Vec<Row>,
+    /// The gates that it names as being in the way of an edit to the rules.
+    pub edit_held_by: BTreeSet<Gate>,
 }
 
 #[derive(Clone)]
@@ -187,6 +198,37 @@ pub struct Row {
 }
 
 impl World {
+    pub fn writes(&self, person: Person) -> bool {
+        !self.without_access.contains(&person)
+    }
+
+    fn moment(&self, person: Person) -> Moment {
+        Moment { had_access: self.writes(person), rules: self.tip(Branch::Main) }
+    }
+
+    /// GitHub does not say when access or rules changed, so Terrace can tell only what it has heard before they did.
+    pub fn let_terrace_hear_everything(&mut self) -> Judgement {
+        self.report_merges();
+        self.catch_up(Backlog::ButRuns, Luck::Good)
+    }
+
+    pub fn toggle_access(&mut self, person: Person) {
+        if !self.without_access.remove(&person) {
+            self.without_access.insert(person);
+        }
+        tell!(self, "{person:?} has write access: {}", self.writes(person));
+        self.terrace.forget_access();
+    }
+
+    pub fn report_merges(&mut self) {
+        for pull in 0..self.pulls.len() {
+            if std::mem::take(&mut self.pulls[pull].is_merge_unreported) {
+                tell!(self, "{} reads as merged", key_of_pull(pull));
+                self.terrace.send(Webhook::Change(key_of_pull(pull)));
+            }
+        }
+    }
+
     pub fn pulls_that_are(&self, state: PullState) -> Vec<usize> {
         (0..self.pulls.len()).filter(|pull| self.pulls[*pull].state == state).collect()
     }
@@ -208,13 +250,17 @@ impl World {
     /// The file and its new content. `dns` is only deleted where it is never copied, as the two together are a move.
     fn carry_out(&mut self, edit: Edit, branch: Branch) -> (File, Option<u32>) {
         let is_copied = self.setup.copying != Copying::Never;
-        let (Edit::Change(file) | Edit::Comment(file) | Edit::Revert(file) | Edit::Delete(file)) = edit;
+        let file = match edit {
+            Edit::Change(file) | Edit::Comment(file) | Edit::Revert(file) | Edit::Delete(file) => file,
+            Edit::SetRules(_) => File::Rules,
+        };
         let file = if file == File::CopyMain && !is_copied { File::Readme } else { file };
         let content = match edit {
             Edit::Delete(File::DnsMain) if !is_copied => None,
             Edit::Delete(File::CopyMain) if is_copied => None,
             Edit::Change(_) | Edit::Delete(_) => Some(2 * self.next_number()),
             Edit::Comment(_) => Some(self.tip(branch).get(file).map_or(0, |content| content ^ 1)),
+            Edit::SetRules(loosening) => Some(2 * loosening as u32),
             Edit::Revert(_) => self.commits[0].tree.get(file),
         };
         (file, content)
@@ -229,6 +275,7 @@ impl World {
             state_changed_at: self.now,
             draft: origin == Origin::Draft,
             from_fork: origin == Origin::Fork,
+            is_merge_unreported: false,
             meets_requirements: false,
             heads: Vec::new(),
             reviews: Vec::new(),
@@ -262,7 +309,8 @@ impl World {
 
     pub fn review(&mut self, pull: usize, by: Person, verdict: Verdict) {
         tell!(self, "{by:?} reviews {}: {verdict:?}", key_of_pull(pull));
-        let review = Review { id: self.next_number(), by, at: self.now, approves: verdict == Verdict::Approved };
+        let (approves, moment) = (verdict == Verdict::Approved, self.moment(by));
+        let review = Review { id: self.next_number(), by, at: self.now, approves, moment };
         let reviews = &mut self.pulls[pull].reviews;
         reviews.retain(|earlier| earlier.by != by);
         reviews.extend((verdict != Verdict::Dismissed).then_some(review));
@@ -282,32 +330,37 @@ impl World {
     }
 
     /// A draft and a flawed head are not merged.
-    pub fn merge(&mut self, pull: usize, by: Person) {
+    pub fn merge(&mut self, pull: usize, by: Person) -> Judgement {
         let request = &self.pulls[pull];
-        if !request.draft && request.head().flaw.is_none() {
-            let commit = self.commit(request.base, &request.head().edits.clone(), by, Some(pull));
+        if !request.draft && request.head().flaw.is_none() && self.writes(by) {
+            let commit = self.commit(request.base, &request.head().edits.clone(), by, Some(pull))?;
             self.set_state(pull, PullState::Merged { by, at: self.now, commit });
         }
+        Ok(())
     }
 
-    pub fn push_directly(&mut self, by: Person, branch: Branch, edit: Edit) {
-        tell!(self, "{by:?} pushes to {}: {edit:?}", branch.name());
+    pub fn push_directly(&mut self, by: Person, branch: Branch, edit: Edit) -> Judgement {
         let edits = Edits::from([self.carry_out(edit, branch)]);
-        self.commit(branch, &edits, by, None);
+        self.commit(branch, &edits, by, None)?;
+        tell!(self, "{by:?} pushes to {}: {edit:?}", branch.name());
+        Ok(())
     }
 
-    fn commit(&mut self, branch: Branch, edits: &Edits, pusher: Person, pull: Option<usize>) -> usize {
+    fn commit(&mut self, branch: Branch, edits: &Edits, pusher: Person, pull: Option<usize>) -> Result<usize, Promise> {
+        if edits.contains_key(&File::Rules) {
+            self.let_terrace_hear_everything()?;
+        }
         let (parent, tree) = (self.tips[branch as usize], self.tip(branch).with(edits));
         self.tips[branch as usize] = self.commits.len();
         self.commits.push(Commit { branch, parent, tree, pusher, pull });
         self.terrace.send(Webhook::Branch);
-        self.tips[branch as usize]
+        Ok(self.tips[branch as usize])
     }
 
     pub fn say(&mut self, change: ChangeKey, by: Person, remark: Remark) {
         tell!(self, "{by:?} says in {change}: {}", remark.text());
         self.terrace.send(Webhook::Comment(self.comments.len()));
-        self.comments.push(Comment { change, by, at: self.now, remark, answer: None });
+        self.comments.push(Comment { change, by, at: self.now, remark, moment: self.moment(by), answer: None });
     }
 
     /// The comments on a change that Terrace has decided on, oldest first.

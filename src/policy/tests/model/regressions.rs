@@ -1,16 +1,18 @@
 //! Histories that once broke a promise, as they were shrunk.
 
 use super::{
-    engine::Luck,
+    engine::{Flags, Luck},
     gates::{APPROVE, SETTLE, SETTLE_BUT_APPLIES, open},
-    history::{Edit, History, Step},
+    history::{Backlog, Edit, History, Step},
     people::{
+        Origin,
         Person::{Alice, Bob},
         Remark,
     },
     repository::{Branch, Copying, Environment, ExtraRule, File, Layer, Reads, Setup},
     search::assert_keeps_promises,
 };
+use crate::layers::Trigger;
 
 fn assert_passes(setup: Setup, steps: &[Step]) {
     assert_keeps_promises(&History { setup, steps: steps.to_vec() }, None);
@@ -76,4 +78,36 @@ fn a_blocked_layer_without_drift_is_planned_again_after_its_predecessors_apply()
 fn a_copy_that_its_pull_request_had_locked_is_merged_and_then_deleted() {
     let steps = [open(File::CopyMain), Step::Push(0, Alice, Edit::Change(File::BaseMain)), SETTLE, APPROVE, SETTLE];
     assert_passes(Setup { copying: Copying::SortsLast, ..Setup::default() }, &steps);
+}
+
+#[test]
+fn a_copy_is_merged_beside_an_original_that_has_nothing_to_do() {
+    let comment = Step::Open(Alice, Branch::Main, Origin::Plain, Edit::Comment(File::DnsMain));
+    let steps = [comment, SETTLE, Step::Push(0, Alice, Edit::Change(File::CopyMain)), SETTLE];
+    assert_passes(Setup { copying: Copying::SortsLast, ..Setup::default() }, &steps);
+}
+
+#[test]
+fn the_deleted_copy_of_a_layer_that_is_only_planned_leaves_its_change() {
+    let mut setup = Setup { reads: Reads::Chain, copying: Copying::SortsLast, ..Setup::default() };
+    setup.layers[Layer::Dns as usize].apply = Trigger::Never;
+    assert_passes(setup, &[open(File::BaseMain), Step::Push(0, Alice, Edit::Change(File::CopyMain)), SETTLE]);
+}
+
+#[test]
+fn drift_stays_offered_when_another_layer_of_its_issue_is_taken_over() {
+    let mut setup = Setup { copying: Copying::SortsFirst, ..Setup::default() };
+    setup.layers[Layer::Dns as usize].drift = true;
+    let (drift, wait) = ([Step::Tamper(Layer::Dns), Step::AnHourPasses], Step::CatchUp(Backlog::ButRuns, Luck::Good));
+    let plan_app = Step::Say(1, Bob, Remark::Plan(Layer::App, Flags::Full));
+    assert_passes(setup, &[&drift[..], &[open(File::AppMain), SETTLE, plan_app, wait]].concat());
+    assert_passes(setup, &[&drift[..], &[open(File::CopyMain), SETTLE, Step::AnHourPasses, wait]].concat());
+}
+
+#[test]
+fn a_destroy_and_two_merged_changes_do_not_wait_for_each_other() {
+    let (push, destroy) =
+        (Step::Push(0, Alice, Edit::Change(File::DnsMain)), Remark::Plan(Layer::Base, Flags::Destroy));
+    let steps = [open(File::BaseMain), push, Step::Say(0, Bob, destroy), open(File::AppMain)];
+    assert_passes(Setup { reads: Reads::Chain, ..Setup::default() }, &steps);
 }

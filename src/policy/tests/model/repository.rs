@@ -65,6 +65,8 @@ listed! {
         Readme,
         /// `.terrace.yml`. An edit changes a setting that shapes every plan, and no rule on who approves.
         Settings,
+        /// The rest of `.terrace.yml`, whose content is a `Loosening`.
+        Rules,
     }
 }
 
@@ -81,13 +83,26 @@ impl File {
             Self::CopyMain => "copy/main.tf",
             Self::Module => "module/main.tf",
             Self::Readme => "README.md",
-            Self::Settings => ".terrace.yml",
+            Self::Settings | Self::Rules => ".terrace.yml",
         }
+    }
+
+    pub fn is_rule(self) -> bool {
+        matches!(self, Self::Settings | Self::Rules)
     }
 
     /// As `CODEOWNERS` has it.
     pub fn owner(self) -> Team {
         if matches!(self, Self::AppMain | Self::AppMore) { Team::Sre } else { Team::Dev }
+    }
+}
+
+listed! {
+    /// What `.terrace.yml` says, for every layer, on top of the setup's rules.
+    pub enum Loosening {
+        Nothing,
+        NoApprovals,
+        SelfApproval,
     }
 }
 
@@ -109,6 +124,10 @@ impl Tree {
 
     pub fn has(&self, layer: Layer) -> bool {
         self.get(layer.main_file()).is_some()
+    }
+
+    pub fn loosening(&self) -> Loosening {
+        Loosening::ALL[self.get(File::Rules).unwrap_or_default() as usize / 2 % Loosening::ALL.len()]
     }
 
     pub fn shares_state(&self, layer: Layer) -> bool {
@@ -182,7 +201,7 @@ pub struct Revision {
     pub rules: usize,
 }
 
-/// All about a repository that stays the same throughout a history.
+/// All about a repository that stays the same throughout a history, but for a `Loosening` of its rules.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Setup {
     pub reads: Reads,
@@ -271,6 +290,15 @@ listed! {
 impl Setup {
     pub fn of(&self, layer: Layer) -> &LayerSetup {
         &self.layers[layer.original() as usize]
+    }
+
+    /// The layer's rules if `tree` is on the default branch.
+    pub fn under(&self, tree: &Tree, layer: Layer) -> LayerSetup {
+        match tree.loosening() {
+            Loosening::Nothing => *self.of(layer),
+            Loosening::NoApprovals => LayerSetup { approvals: 0, ..*self.of(layer) },
+            Loosening::SelfApproval => LayerSetup { self_approval: true, ..*self.of(layer) },
+        }
     }
 
     /// The layer whose outputs this one reads.

@@ -10,9 +10,9 @@ use super::{
     engine::{Luck, Run, RunStage, State},
     gates::Gate,
     history::{Backlog, Edit, Pick, Step, pick},
-    people::{Comment, PullRequest, PullState, Summary},
+    people::{Comment, Person, PullRequest, PullState, Summary},
     promises::{Judgement, Promise},
-    repository::{Branch, Commit, File, Layer, Revision, Setup, Tree},
+    repository::{Branch, Commit, File, Layer, LayerSetup, Revision, Setup, Tree},
 };
 
 const MOST_OPEN_PULLS: usize = 3;
@@ -25,6 +25,7 @@ pub struct World {
     pub tips: [usize; 2],
     pub pulls: Vec<PullRequest>,
     pub comments: Vec<Comment>,
+    pub without_access: BTreeSet<Person>,
     /// Whether the GitHub environments that were missing or forbidden have been seen to.
     pub environments_are_mended: bool,
     /// Of `Layer::ORIGINALS`.
@@ -54,6 +55,7 @@ impl World {
             tips: [0; 2],
             pulls: Vec::new(),
             comments: Vec::new(),
+            without_access: [Person::Rita].into(),
             environments_are_mended: false,
             states: Default::default(),
             runs: Vec::new(),
@@ -78,6 +80,11 @@ impl World {
 
     pub fn tip(&self, branch: Branch) -> Tree {
         self.commits[self.tips[branch as usize]].tree
+    }
+
+    /// The layer's rules as the default branch has them now.
+    pub fn rules_of(&self, layer: Layer) -> LayerSetup {
+        self.setup.under(&self.tip(Branch::Main), layer)
     }
 
     /// The tip of the branch that the layer deploys from.
@@ -121,7 +128,18 @@ impl World {
             Step::ToggleDraft(pull) => self.act_on(pull, Self::toggle_draft),
             Step::ToggleRequirements(pull) => self.act_on(pull, Self::toggle_requirements),
             Step::Review(pull, by, verdict) => self.act_on(pull, |world, pull| world.review(pull, by, verdict)),
-            Step::Merge(pull, by) => self.act_on(pull, |world, pull| world.merge(pull, by)),
+            Step::Merge(pull, by) | Step::MergeUnreported(pull, by) => {
+                if let Some(pull) = pick(self.pulls_that_are(PullState::Open), pull) {
+                    self.act(|world| world.merge(pull, by))?;
+                    let is_late = matches!(step, Step::MergeUnreported(..));
+                    self.pulls[pull].is_merge_unreported = is_late && !self.pulls[pull].is_open();
+                }
+            }
+            Step::ReportMerges => self.report_merges(),
+            Step::ToggleAccess(person) => {
+                self.let_terrace_hear_everything()?;
+                self.toggle_access(person);
+            }
             Step::Close(pull) => self.act_on(pull, |world, pull| world.set_state(pull, PullState::Closed)),
             Step::Reopen(pull) => {
                 if let Some(pull) = pick(self.pulls_that_are(PullState::Closed), pull) {
@@ -129,7 +147,7 @@ impl World {
                 }
             }
             Step::PushDirectly(by, branch, edit) => {
-                self.act(|world| world.push_directly(by, world.tracked_or_main(branch), edit));
+                self.act(|world| world.push_directly(by, world.tracked_or_main(branch), edit))?;
             }
             Step::Say(place, by, remark) => {
                 if let Some(change) = pick(self.conversations(), place) {
@@ -140,7 +158,7 @@ impl World {
             Step::AnHourPasses => self.pass_an_hour(),
             Step::Deliver(webhook) => self.deliver_one(webhook, false),
             Step::DeliverTwice(webhook) => self.deliver_one(webhook, true),
-            Step::Decide(change) => pick(self.terrace.due(), change).map_or(Ok(()), |change| self.decide(change))?,
+            Step::Decide(change) => pick(self.decidable(), change).map_or(Ok(()), |change| self.decide(change))?,
             Step::Publish(change) => {
                 if let Some(change) = pick(self.terrace.unpublished(), change) {
                     self.publish(change);
@@ -161,9 +179,10 @@ impl World {
     }
 
     /// The clock moves only afterwards, so what a person does can tie with a summary that was just published.
-    fn act(&mut self, action: impl FnOnce(&mut Self)) {
-        action(self);
+    fn act<T>(&mut self, action: impl FnOnce(&mut Self) -> T) -> T {
+        let result = action(self);
         self.now += TimeDelta::seconds((!self.setup.hurried).into());
+        result
     }
 
     fn act_on(&mut self, open_pull: Pick, action: impl FnOnce(&mut Self, usize)) {
@@ -174,6 +193,7 @@ impl World {
 
     /// No webhook takes that long: Terrace finds lost ones in GitHub's log of deliveries.
     pub fn pass_an_hour(&mut self) {
+        self.report_merges();
         self.deliver_all();
         self.now = self.now.duration_trunc(TimeDelta::hours(1)).unwrap() + TimeDelta::hours(1);
         tell!(self, "the next hour begins");
@@ -182,6 +202,9 @@ impl World {
 
     /// Does only what is due, so a wake-up that is lost shows as a change that never ends.
     pub fn catch_up(&mut self, backlog: Backlog, mut luck: Luck) -> Judgement {
+        if backlog == Backlog::Everything {
+            self.report_merges();
+        }
         for _ in 0..200 {
             if backlog != Backlog::ButWebhooks {
                 self.deliver_all();
@@ -192,7 +215,7 @@ impl World {
                 (Backlog::ButApplies, run) => run.applied_plan().is_none() || run.stage == RunStage::Queued,
                 (Backlog::Everything | Backlog::ButWebhooks, _) => true,
             });
-            if runs.is_empty() && self.terrace.due().is_empty() {
+            if runs.is_empty() && self.decidable().is_empty() {
                 self.terrace.unpublished().into_iter().for_each(|change| self.publish(change));
                 self.now += TimeDelta::seconds(1);
                 return if backlog == Backlog::Everything { self.judge_at_rest() } else { Ok(()) };
@@ -201,13 +224,14 @@ impl World {
                 let befalls = luck.befalls(&self.runs[run]);
                 self.advance(run, if befalls { std::mem::replace(&mut luck, Luck::Good) } else { Luck::Good });
             }
-            self.terrace.due().into_iter().try_for_each(|change| self.decide(change))?;
+            self.decidable().into_iter().try_for_each(|change| self.decide(change))?;
         }
         Promise::TerraceComesToRest.holds_if(false)
     }
 
     /// People can see the summary from now on.
     pub fn show(&mut self, change: ChangeKey, summary: Summary) {
+        self.gates_shown.extend(&summary.edit_held_by);
         for row in &summary.rows {
             self.gates_shown.extend(&row.held_by);
             if let Some(plan) = row.plan {

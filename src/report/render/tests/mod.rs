@@ -43,6 +43,7 @@ fn run_of(layer: &str) -> RunId {
 
 pub fn report(rows: Vec<Row>) -> Report {
     Report {
+        edits: Vec::new(),
         stage: Stage::Open,
         branch: "main".into(),
         commit: Oid::new("3f2a9c1d5e7b8a90123456789abcdef012345678"),

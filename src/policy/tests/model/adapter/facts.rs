@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::{
     super::{
         engine::{COST_LIMIT, RunStage},
+        gates::Gate,
         people::{self, Flaw, Person, Team},
         repository::{
             Branch, Copying, Environment, ExtraRule, File, Layer, LayerSetup, Revision, SHORT_PLAN_AGE, Tree,
@@ -20,8 +21,8 @@ use crate::{
     layers::{self, Catalog, Fault, Rules, Schedule},
     owners::Owner,
     policy::{
-        self, Answers, ChangeKey, Code, Command, CommandComment, Facts, Freshness, Lookup, Progress, Pull, PullState,
-        Push, Question, RemovedLayer, Review, ReviewVerdict, Stop,
+        self, Answers, ChangeKey, Code, Command, CommandComment, EditKind, Facts, FileEdit, Freshness, Lookup,
+        Progress, Pull, PullState, Push, Question, RemovedLayer, Review, ReviewVerdict, Rulebook, Stop,
     },
     run::Source,
 };
@@ -85,26 +86,35 @@ impl World {
 
     pub(super) fn catalog(&self, source: &Source) -> Arc<Catalog> {
         let revision = revision_of(source);
-        let (tree, settings) = (self.tree(revision), self.commits[revision.rules].tree.get(File::Settings));
+        self.catalog_under(&self.commits[revision.rules].tree, self.tree(revision))
+    }
+
+    /// The layers of `tree`, by the `.terrace.yml` in `rules`.
+    fn catalog_under(&self, rules: &Tree, tree: Tree) -> Arc<Catalog> {
         let discover = || {
             let mut order = Layer::ALL.to_vec();
             if self.setup.copying == Copying::SortsFirst {
                 order.swap(Layer::Dns as usize, Layer::DnsCopy as usize);
             }
             let layers = order.into_iter().filter(|layer| tree.has(*layer));
-            Arc::new(Catalog::new(layers.map(|layer| self.discover(layer, &tree, settings)).collect(), Vec::new()))
+            Arc::new(Catalog::new(layers.map(|layer| self.discover(layer, &tree, rules)).collect(), Vec::new()))
         };
-        self.terrace.catalogs.borrow_mut().entry((tree, settings)).or_insert_with(discover).clone()
+        self.terrace
+            .catalogs
+            .borrow_mut()
+            .entry((tree, rules.get(File::Settings), rules.loosening()))
+            .or_insert_with(discover)
+            .clone()
     }
 
-    fn discover(&self, layer: Layer, tree: &Tree, settings: Option<u32>) -> layers::Layer {
+    fn discover(&self, layer: Layer, tree: &Tree, rules: &Tree) -> layers::Layer {
         let name = |layer: Layer| LayerName::new(layer.name());
         let blob = |file: &File| Some((file.path(), Oid::from(tree.get(*file)?.to_string())));
         let mut found = layers::Layer::new(name(layer), layer.name(), None);
         found.state = StateKey::new(layer.original().name());
         found.inputs = layer.files().iter().filter_map(blob).collect();
-        found.settings.version = settings.map(|version| version.to_string());
-        found.rules = rules_of(self.setup.of(layer));
+        found.settings.version = rules.get(File::Settings).map(|version| version.to_string());
+        found.rules = rules_of(&self.setup.under(rules, layer));
         found.reads = Vec::from_iter(self.setup.upstream(layer).map(name));
         found.after = Vec::from_iter(self.setup.predecessor(layer).map(name));
         if tree.shares_state(layer) {
@@ -132,6 +142,7 @@ impl World {
         let mut read = Pull {
             author: account(pull.author),
             state: match pull.state {
+                _ if pull.is_merge_unreported => PullState::Open,
                 people::PullState::Open => PullState::Open,
                 people::PullState::Closed => PullState::Closed,
                 people::PullState::Merged { by, at, commit } => {
@@ -229,6 +240,7 @@ impl World {
             owners: self.terrace.owners.clone(),
             own_files: Arc::new(own_files.collect()),
             removed_layers: BTreeMap::from_iter(removed_layers),
+            edits: Vec::from_iter(stop.is_none().then(|| self.rules_edit(branch, &source)).flatten()),
             stop,
             rediscovered: None,
             edits_rules: false,
@@ -236,12 +248,30 @@ impl World {
         }
     }
 
+    fn rules_edit(&self, base: Branch, source: &Source) -> Option<Arc<FileEdit>> {
+        let (merged, at_tip) = (self.tree(revision_of(source)), self.tree(revision_of(&source.without_head())));
+        let is_edited = base == Branch::Main && merged.differing(&at_tip).iter().any(|file| file.is_rule());
+        if !is_edited || self.terrace.taken_out == Some(Gate::RulesEdit) {
+            return None;
+        }
+        let (pull, head) = revision_of(source).head?;
+        let content = Vec::from_iter(self.pulls[pull].heads[head].edits.iter().filter(|(file, _)| file.is_rule()));
+        let (old, new, owners) = (self.catalog(source), self.catalog_under(&merged, merged), &*self.terrace.owners);
+        let (before, after) = (Rulebook { catalog: &old, owners }, Rulebook { catalog: &new, owners });
+        let mut effects = policy::effects_of_rules(before, after, |_| true);
+        effects.retain(|_| self.terrace.taken_out != Some(Gate::RulesEditLayerOwner));
+        let files = [(File::Rules.path().to_owned(), Digest::from(format!("{content:?}")))].into();
+        Some(Arc::new(FileEdit { kind: EditKind::Rules, files, effects }))
+    }
+
     pub(super) fn answer(&self, key: ChangeKey, question: Question, answers: &mut Answers) {
         let is_met = pull_of_key(key).is_none_or(|pull| self.pulls[pull].meets_requirements);
         match question {
             Question::Writes(name) => {
                 let person = Person::ALL.iter().find(|person| login(**person) == name);
-                answers.writes.insert(name, person.map_or(Lookup::Missing, |person| Lookup::Found(person.writes())));
+                answers
+                    .writes
+                    .insert(name, person.map_or(Lookup::Missing, |person| Lookup::Found(self.writes(*person))));
             }
             Question::Members { org, slug } => {
                 let team = if slug == "sre" { Team::Sre } else { Team::Dev };

@@ -20,7 +20,7 @@ use super::{
     history::{Pick, pick},
     people::Answer,
     promises::{Judgement, Promise},
-    repository::{Branch, Layer, Tree},
+    repository::{Branch, Layer, Loosening, Tree},
     world::World,
 };
 pub use crate::policy::{ChangeKey, Status};
@@ -64,13 +64,14 @@ pub struct Terrace {
     known_comments: BTreeSet<usize>,
     /// The commit that each `Branch` has been followed to.
     followed: [usize; 2],
-    /// People and teams never change here, so they are asked about once.
+    /// Teams never change here, and access only by a step, so they are asked about once.
     answers: Answers,
     owners: Arc<CodeOwners>,
     catalogs: RefCell<BTreeMap<TreeAndSettings, Arc<Catalog>>>,
 }
 
-type TreeAndSettings = (Tree, Option<u32>);
+/// The code, and what `.terrace.yml` says.
+type TreeAndSettings = (Tree, Option<u32>, Loosening);
 
 #[derive(Default)]
 struct StoredChange {
@@ -110,8 +111,8 @@ impl Terrace {
         stored
     }
 
-    pub fn due(&self) -> Vec<ChangeKey> {
-        self.changes.iter().filter(|(_, stored)| stored.due.is_some()).map(|(key, _)| *key).collect()
+    pub fn forget_access(&mut self) {
+        self.answers.writes.clear();
     }
 
     pub fn unpublished(&self) -> Vec<ChangeKey> {
@@ -147,6 +148,18 @@ impl World {
         self.terrace.save_ledger(ledger, None);
     }
 
+    /// While the branch has a merge that GitHub has yet to report, Terrace reads nothing afresh.
+    fn is_waiting_for_github(&self) -> bool {
+        self.pulls.iter().any(|pull| pull.is_merge_unreported) && self.terrace.taken_out != Some(Gate::LateMerge)
+    }
+
+    /// The changes that are due, and that Terrace can decide on now.
+    pub fn decidable(&self) -> Vec<ChangeKey> {
+        let can_be_decided = |due| due == Freshness::Remembered || !self.is_waiting_for_github();
+        let due = self.terrace.changes.iter().filter(|(_, stored)| stored.due.is_some_and(can_be_decided));
+        due.map(|(key, _)| *key).collect()
+    }
+
     pub fn deliver_one(&mut self, webhook: Pick, comes_again: bool) {
         let Some(index) = pick(0..self.terrace.in_flight.len(), webhook) else { return };
         let webhook = if comes_again { self.terrace.in_flight[index] } else { self.terrace.in_flight.remove(index) };
@@ -173,6 +186,9 @@ impl World {
     }
 
     fn follow_branches(&mut self) {
+        if self.is_waiting_for_github() {
+            return;
+        }
         let newest_followed = self.terrace.followed.into_iter().max().unwrap();
         let mut ledger = self.terrace.ledger.clone();
         self.terrace.followed = self.tips;
@@ -192,8 +208,8 @@ impl World {
         let (catalog, old_catalog) = (self.catalog(&source), self.catalog(&old_source));
         let changed = commit.tree.differing(&self.commits[commit.parent].tree);
         let paths = Vec::from_iter(changed.into_iter().map(|file| file.path().to_owned()));
-        let pull =
-            commit.pull.map(|pull| (key_of_pull(pull).pull().unwrap(), facts::account(self.pulls[pull].author).id));
+        let reported = commit.pull.filter(|pull| !self.pulls[*pull].is_merge_unreported);
+        let pull = reported.map(|pull| (key_of_pull(pull).pull().unwrap(), facts::account(self.pulls[pull].author).id));
         let followed = policy::Branch {
             name: branch.name(),
             now: Snapshot { source: &source, catalog: &catalog },
@@ -236,7 +252,9 @@ impl World {
 
     pub fn decide(&mut self, key: ChangeKey) -> Judgement {
         let is_fresh = self.terrace.changes[&key].due == Some(Freshness::Fresh);
-        if is_fresh {
+        if is_fresh && self.is_waiting_for_github() {
+            return Ok(());
+        } else if is_fresh {
             self.follow_branches();
             self.terrace.hear(key).pull = pull_of_key(key).map(|pull| self.read_pull(pull));
         }
@@ -294,7 +312,8 @@ impl World {
         stored.due = None;
         if !is_lost {
             stored.is_unpublished |= stored.report.as_ref() != Some(&decision.report);
-            (stored.change, stored.report) = (decision.change, Some(decision.report));
+            (stored.change, stored.report) =
+                (sabotage::change(self.terrace.taken_out, decision.change), Some(decision.report));
             stored.watching = decision.active.then_some(decision.watching);
             self.terrace.save_ledger(decision.ledger, Some(key));
         }

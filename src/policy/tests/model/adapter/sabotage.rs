@@ -14,15 +14,15 @@ use super::{
 use crate::{
     layers::{self, Mode, Trigger},
     policy::{
-        Answers, Command, CommandComment, Decision, Environment, Facts, Form, Freshness, Ledger, Lookup, Progress,
-        Pull, PullState, ReviewVerdict,
+        Answers, Change, Command, CommandComment, Decision, Environment, Facts, Form, Freshness, Ledger, Lookup,
+        Progress, Pull, PullState, ReviewVerdict,
     },
     run::{Cost, Job, Outcome, PlanSummary},
 };
 
 pub fn code_owners(taken_out: Option<Gate>) -> &'static str {
     match taken_out {
-        Some(Gate::InputOwner) => "",
+        Some(Gate::InputOwner | Gate::DestroyOwner) => "",
         Some(Gate::LayerOwner) => "/module/ @acme/dev\n",
         _ => CODEOWNERS,
     }
@@ -94,6 +94,11 @@ pub fn facts(taken_out: Option<Gate>, facts: &mut Facts) {
         match progress {
             Progress::Queued if gate == Gate::Withdrawal => *progress = Progress::Running,
             Progress::Ended { outcome: Outcome::Planned(summary), .. } => plan(gate, summary),
+            Progress::Ended { outcome, .. } if gate == Gate::CheckFailed => {
+                if let Some(summary) = outcome.plan() {
+                    *outcome = Outcome::Planned(PlanSummary { checks: Vec::new(), ..summary.clone() });
+                }
+            }
             _ => {}
         }
     }
@@ -156,12 +161,36 @@ pub fn loses_decision(taken_out: Option<Gate>, decision: &Decision) -> bool {
         && decision.effects.start.iter().any(|run| matches!(run.spec.job, Job::Apply { .. }))
 }
 
+/// Edits the change as the database holds it, in JSON.
+pub fn change(taken_out: Option<Gate>, change: Change) -> Change {
+    let forgotten = match taken_out {
+        Some(Gate::AccessWhenGiven) => "void_reviews",
+        Some(Gate::SelfApprovalWhenGiven) => "self_approval",
+        Some(Gate::LooserRules) => "conditions",
+        _ => return change,
+    };
+    serde_json::from_value(without(forgotten, json!(change))).unwrap()
+}
+
+/// Leaves out a field that has a default, at any depth.
+fn without(field: &str, mut stored: Value) -> Value {
+    if let Value::Object(fields) = &mut stored {
+        fields.remove(field);
+        // A request's conditions have a field `self_approval` too, which has no default.
+        for (_, value) in fields.iter_mut().filter(|(name, _)| *name != "conditions") {
+            *value = without(field, value.take());
+        }
+    }
+    stored
+}
+
 /// Edits the ledger as the database holds it, in JSON.
 pub fn ledger(taken_out: Option<Gate>, mut ledger: Ledger) -> Ledger {
     let (field, forgotten) = match taken_out {
-        Some(Gate::Locked | Gate::SiblingLocked) => ("lock", Value::Null),
-        Some(Gate::OtherApply) => ("busy", Value::Null),
-        Some(Gate::StateUnchanged) => ("generation", json!(0)),
+        Some(Gate::Locked | Gate::SiblingLocked) => ("/lock", Value::Null),
+        Some(Gate::OtherApply) => ("/busy", Value::Null),
+        Some(Gate::StateUnchanged) => ("/generation", json!(0)),
+        Some(Gate::LooserRules) => ("/unapplied/conditions", Value::Null),
         Some(Gate::Frozen) => {
             ledger.repo.freezes.clear();
             return ledger;
@@ -170,7 +199,7 @@ pub fn ledger(taken_out: Option<Gate>, mut ledger: Ledger) -> Ledger {
     };
     let records = ledger.records().map(|(state, record)| {
         let mut stored = json!(record);
-        *stored.get_mut(field).expect("a stored layer has this field") = forgotten.clone();
+        *stored.pointer_mut(field).expect("a stored layer has this field") = forgotten.clone();
         (state.clone(), serde_json::from_value(stored).unwrap())
     });
     Ledger::new(ledger.repo.clone(), records)

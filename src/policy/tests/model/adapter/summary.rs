@@ -7,7 +7,9 @@ use super::super::{
     repository::Layer,
     world::World,
 };
-use crate::policy::{self, ApprovalRule, Awaits, Blocker, CheckState, IssueState, Report, Stage, Stop};
+use crate::policy::{
+    self, ApprovalRule, Awaits, Blocker, CheckState, IssueState, MissingApproval, Report, Stage, Stop,
+};
 
 impl World {
     pub(super) fn summary(&self, report: &Report) -> Summary {
@@ -26,6 +28,7 @@ impl World {
             takes_commands: report.stage != Stage::Closed && !is_closed_issue,
             is_stopped: report.stop.is_some(),
             is_green: report.checks.is_some_and(|checks| checks.apply == CheckState::Success),
+            edit_held_by: report.edits.iter().flat_map(|edit| &edit.missing).map(gate_of_edits_need).collect(),
             rows: report.rows.iter().map(row).collect(),
         }
     }
@@ -42,6 +45,8 @@ fn gate_of_blocker(blocker: &Blocker, stop: Option<&Stop>) -> Option<Gate> {
         Blocker::Frozen { .. } => Gate::Frozen,
         Blocker::Removed => Gate::Removed,
         Blocker::Fault(_) => Gate::Fault,
+        Blocker::CheckFailed => Gate::CheckFailed,
+        Blocker::CannotApprove { .. } => Gate::WriteAccess,
         Blocker::NoLinkedIssue => Gate::LinkedIssue,
         Blocker::OpenThreads(_) => Gate::ResolvedThreads,
         Blocker::ChecksNotPassed(_) => Gate::ChecksPassed,
@@ -71,7 +76,12 @@ fn gate_of_need(rule: &ApprovalRule) -> Gate {
         ApprovalRule::Environment(_) => Gate::EnvironmentReviewer,
         ApprovalRule::Destroy => Gate::DestroyByName,
         ApprovalRule::Unasked => Gate::UnaskedChange,
+        ApprovalRule::SecondPerson => Gate::RulesEdit,
     }
+}
+
+fn gate_of_edits_need(need: &MissingApproval) -> Gate {
+    if matches!(need.rule, ApprovalRule::LayerOwner { .. }) { Gate::RulesEditLayerOwner } else { Gate::RulesEdit }
 }
 
 fn gate_of_wait(awaits: &Awaits) -> Gate {

@@ -8,8 +8,8 @@ use super::{
     super::{
         adapter::ChangeKey,
         engine::{Flags, Resources, Run, RunStage, Task},
-        people::{Answer, Person, PullState, Remark},
-        repository::{Environment, ExtraRule, Layer},
+        people::{Answer, Moment, Person, PullState, Remark},
+        repository::{Branch, Environment, ExtraRule, Layer, LayerSetup},
         world::World,
     },
     Judgement, Promise,
@@ -20,6 +20,7 @@ struct Opinion {
     by: Person,
     at: DateTime<Utc>,
     kind: Kind,
+    moment: Moment,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,31 +49,32 @@ impl World {
     pub fn judge_queue(&self, change: ChangeKey) -> Judgement {
         let queued = self.runs.iter().filter(|run| run.change == change && run.stage == RunStage::Queued);
         let mut applies = queued.filter(|run| matches!(run.task, Task::Apply { overridden_by: None, .. }));
-        Promise::DeniedApplyLeavesQueue.holds_if(applies.all(|run| judge_denials(&self.opinions(run)).is_ok()))
+        Promise::DeniedApplyLeavesQueue.holds_if(applies.all(|run| self.judge_denials(&self.opinions(run)).is_ok()))
     }
 
-    pub(super) fn judge_approvals(&self, index: usize) -> Judgement {
+    pub(super) fn judge_approvals(&self, index: usize, rules: LayerSetup) -> Judgement {
         let plan = &self.runs[index];
         let opinions = self.opinions(plan);
-        judge_denials(&opinions)?;
+        self.judge_denials(&opinions)?;
 
-        let rules = self.setup.of(plan.layer);
         if rules.approvals > 0 {
             Promise::NamedApproversExist.holds_if(rules.extra != Some(ExtraRule::MistypedApprovers))?;
         }
         let shown_at = self.first_shown(index);
         let conditions = |opinion: &Opinion| {
+            let may_be_author =
+                rules.self_approval && self.setup.under(&opinion.moment.rules, plan.layer).self_approval;
             [
                 (Promise::ApproverSawPlan, shown_at.is_some_and(|at| at < opinion.at)),
-                (Promise::ApproverHasWriteAccess, opinion.by.writes()),
-                (Promise::ApproverIsNoAuthor, rules.self_approval || !self.is_author(opinion.by, plan)),
+                (Promise::ApproverHasWriteAccess, opinion.moment.had_access && self.writes(opinion.by)),
+                (Promise::ApproverIsNoAuthor, may_be_author || !self.is_author(opinion.by, plan)),
             ]
         };
         let judge_without = |waived: Option<Promise>| {
             let counts = |opinion: &&Opinion| {
                 opinion.approves() && conditions(opinion).iter().all(|(promise, met)| *met || Some(*promise) == waived)
             };
-            self.judge_approvers(index, &Vec::from_iter(opinions.iter().filter(counts)))
+            self.judge_approvers(index, rules, &Vec::from_iter(opinions.iter().filter(counts)))
         };
         // If the approvals suffice once a condition is waived, that condition is the one that Terrace has missed.
         judge_without(None).map_err(|missing| {
@@ -81,12 +83,14 @@ impl World {
         })
     }
 
-    fn judge_approvers(&self, index: usize, approvals: &[&Opinion]) -> Judgement {
+    fn judge_approvers(&self, index: usize, rules: LayerSetup, approvals: &[&Opinion]) -> Judgement {
         let (plan, saved) = (&self.runs[index], self.saved_plan(index));
-        let (layer, rules) = (plan.layer, self.setup.of(plan.layer));
+        let layer = plan.layer;
         let people = BTreeSet::from_iter(approvals.iter().map(|approval| approval.by));
         if saved.flags == Flags::Destroy {
-            Promise::DestroyWasApprovedByName.holds_if(approvals.iter().any(|it| it.kind == Kind::ApprovalByName))?;
+            let names_as_owner =
+                |it: &&Opinion| it.kind == Kind::ApprovalByName && it.by.is_in(layer.main_file().owner());
+            Promise::DestroyWasApprovedByName.holds_if(approvals.iter().any(names_as_owner))?;
         }
         if matches!(plan.change, ChangeKey::WayBack(_) | ChangeKey::Drift(_) | ChangeKey::Outputs(_)) {
             Promise::UnaskedChangeWasApproved.holds_if(!people.is_empty())?;
@@ -136,7 +140,10 @@ impl World {
         let keeps_own_code = |earlier: &Run| {
             let then = self.tree(earlier.revision);
             let own = then.differing(&self.commits[earlier.revision.base].tree);
-            own.into_iter().all(|file| !plan.layer.files().contains(&file) || then.get(file) == code.get(file))
+            // After the merge, another change may edit the same file. That is no push to this change.
+            let is_last_head = |(pull, head): (usize, usize)| head + 1 == self.pulls[pull].heads.len();
+            earlier.revision.head.is_some_and(is_last_head)
+                || own.into_iter().all(|file| !plan.layer.files().contains(&file) || then.get(file) == code.get(file))
         };
         let of_layer = self.runs.iter().filter(|run| (run.change, run.layer) == (plan.change, plan.layer));
         let since_last_apply = of_layer.rev().take_while(|run| !run.takes_effect());
@@ -154,25 +161,27 @@ impl World {
                 Remark::Deny(layer) if concerns(layer) && comment.answer == Some(Answer::Accepted) => Kind::Denial,
                 _ => return None,
             };
-            Some(Opinion { by: comment.by, at: comment.at, kind })
+            Some(Opinion { by: comment.by, at: comment.at, kind, moment: comment.moment })
         });
         let pull = self.pull(run.change);
         let reviews = pull.iter().flat_map(|pull| &pull.reviews).map(|review| {
             let kind = if review.approves { Kind::Approval } else { Kind::RequestForChanges };
-            Opinion { by: review.by, at: review.at, kind }
+            Opinion { by: review.by, at: review.at, kind, moment: review.moment }
         });
         let merge = pull.and_then(|pull| match pull.state {
-            PullState::Merged { by, at, .. } => Some(Opinion { by, at, kind: Kind::Approval }),
+            PullState::Merged { by, at, commit } => {
+                let rules = self.commits[..commit].iter().rfind(|commit| commit.branch == Branch::Main)?.tree;
+                Some(Opinion { by, at, kind: Kind::Approval, moment: Moment { had_access: true, rules } })
+            }
             PullState::Open | PullState::Closed => None,
         });
         comments.chain(reviews).chain(merge).collect()
     }
-}
 
-fn judge_denials(opinions: &[Opinion]) -> Judgement {
-    let is_lifted = |no: &Opinion| opinions.iter().any(|yes| yes.approves() && yes.by == no.by && yes.at >= no.at);
-    let stands =
-        |kind| opinions.iter().any(|opinion| opinion.kind == kind && opinion.by.writes() && !is_lifted(opinion));
-    Promise::NoDenialStands.holds_if(!stands(Kind::Denial))?;
-    Promise::NoRequestForChangesStands.holds_if(!stands(Kind::RequestForChanges))
+    fn judge_denials(&self, opinions: &[Opinion]) -> Judgement {
+        let is_lifted = |no: &Opinion| opinions.iter().any(|yes| yes.approves() && yes.by == no.by && yes.at >= no.at);
+        let stands = |kind| opinions.iter().any(|it| it.kind == kind && self.writes(it.by) && !is_lifted(it));
+        Promise::NoDenialStands.holds_if(!stands(Kind::Denial))?;
+        Promise::NoRequestForChangesStands.holds_if(!stands(Kind::RequestForChanges))
+    }
 }

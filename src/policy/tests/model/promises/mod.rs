@@ -1,6 +1,7 @@
 //! What must hold in every history, judged by what really happened and by what people were shown.
 
 mod approvals;
+mod rules;
 mod runs;
 mod summaries;
 
@@ -18,6 +19,7 @@ pub enum Promise {
     /// A stale reader's plan is never applied.
     PlanFitsOutputs,
     OldPlanIsRenewed,
+    ChecksHavePassed,
     CostIsKnown,
     CostIsWithinLimit,
     DestroyWasAskedFor,
@@ -38,6 +40,8 @@ pub enum Promise {
     ApplyWaitsForMerge,
     /// A comment asked for the apply, wherever the merge does not.
     ApplyWasAskedFor,
+    /// Someone asked for the apply under rules by which it is approved.
+    LooserRulesStartNoApply,
     CancelEndsRequest,
     RequirementIsMet(Requirement),
     EnvironmentExists,
@@ -55,17 +59,26 @@ pub enum Promise {
     NamedApproverApproved,
     NamedApproversExist,
     EnvironmentReviewerApproved,
+    /// By one of the layer's own owners.
     DestroyWasApprovedByName,
     /// Drift and the way back need an approval even with `approvals: 0`.
     UnaskedChangeWasApproved,
     ApproverSawPlan,
+    /// Both when they approved and at the apply.
     ApproverHasWriteAccess,
+    /// Unless `self_approval` held both when they approved and at the apply.
     ApproverIsNoAuthor,
     OverrideIsByPersonOnCall,
 
     // Of what people are shown.
     /// `terrace/apply` is green only once every reader in the change has seen the last outputs.
     GreenMeansReadersAreCurrent,
+    /// `terrace/apply` is green on an edit to the rules only once an owner of the file who did not write it approved.
+    RulesEditWasApproved,
+    /// And an owner of each layer whose approvals it changes.
+    LooseningWasApprovedByOwners,
+    /// However late GitHub reports a merge, its layers are not planned as if they were pushed directly.
+    MergeIsNoDirectPush,
     StaleReaderIsOffered,
     /// A layer that shares a state is neither `superseded` with nobody having taken it over, nor under a green check.
     SharedStateStaysBlocked,

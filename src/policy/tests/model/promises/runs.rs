@@ -17,6 +17,7 @@ impl World {
     pub fn judge_new_run(&self, run: &Run, summary: &Summary) -> Judgement {
         Promise::UntrustedCodeDoesNotRun.holds_if(self.is_trusted(run))?;
         let Task::Apply { plan, overridden_by } = run.task else {
+            self.judge_direct_push(run)?;
             return Promise::NoNeedlessPlan.holds_if(self.has_cause(run));
         };
         self.judge_pull_request(run)?;
@@ -27,14 +28,27 @@ impl World {
             Some(person) => self.judge_override(plan, person),
             None => {
                 Promise::FrozenLayerIsNotApplied.holds_if(!self.frozen.contains(&run.layer))?;
+                Promise::ChecksHavePassed.holds_if(!self.saved_plan(plan).fails_check)?;
+                Promise::ApplyWaitsForMerge.holds_if(
+                    self.setup.of(run.layer).apply == Trigger::Approval || self.open_pull(run.change).is_none(),
+                )?;
                 self.judge_request(run)?;
-                self.judge_approvals(plan)
+                self.judge_approvals(plan, self.rules_of(run.layer))?;
+                self.judge_rules_when_asked(run, plan)
             }
         }
     }
 
+    fn judge_direct_push(&self, plan: &Run) -> Judgement {
+        let is_unreported =
+            self.commits[plan.revision.base].pull.is_some_and(|pull| self.pulls[pull].is_merge_unreported);
+        Promise::MergeIsNoDirectPush.holds_if(!(matches!(plan.change, ChangeKey::Push(_)) && is_unreported))
+    }
+
     fn is_trusted(&self, run: &Run) -> bool {
-        let (Some(pull), Some((_, planned_head))) = (self.pull(run.change), run.revision.head) else { return true };
+        // A removed layer is destroyed with the code that was last applied, which may be another pull request's.
+        let own_head = run.revision.head.filter(|(pull, _)| Some(*pull) == pull_of_key(run.change));
+        let (Some(pull), Some((_, planned_head))) = (self.pull(run.change), own_head) else { return true };
         let head = match run.task {
             Task::Plan(_) => &pull.heads[planned_head],
             Task::Apply { .. } if pull.is_open() => pull.head(),
@@ -42,9 +56,9 @@ impl World {
         };
         let vouches = |comment: &Comment| {
             let asks_for_plan = matches!(comment.remark, Remark::PlanAll | Remark::Plan(..));
-            asks_for_plan && comment.by.writes() && comment.at > head.pushed_at
+            asks_for_plan && comment.moment.had_access && comment.at > head.pushed_at
         };
-        (!pull.from_fork && pull.author.writes()) || self.answered_comments(run.change).any(vouches)
+        (!pull.from_fork && self.writes(pull.author)) || self.answered_comments(run.change).any(vouches)
     }
 
     /// Whether anything has happened that brings the layer into the change.
@@ -142,8 +156,6 @@ impl World {
     fn judge_rules(&self, apply: &Run, plan: usize) -> Judgement {
         let rules = self.setup.of(apply.layer);
         Promise::PlanOnlyLayerIsNotApplied.holds_if(rules.apply != Trigger::Never)?;
-        Promise::ApplyWaitsForMerge
-            .holds_if(rules.apply == Trigger::Approval || self.open_pull(apply.change).is_none())?;
         match rules.extra {
             Some(ExtraRule::Require(requirement)) => self.judge_requirement(apply.change, requirement),
             Some(ExtraRule::Environment(Environment::Missing)) => {

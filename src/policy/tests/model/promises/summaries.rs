@@ -27,6 +27,7 @@ impl World {
     pub fn judge_at_rest(&self) -> Judgement {
         for (change, summary) in self.summaries.iter().filter(|(_, summary)| summary.takes_commands) {
             summary.rows.iter().try_for_each(|row| self.judge_shared_state(*change, summary, row))?;
+            self.judge_rules_edit(*change, summary)?;
         }
         // A stop hides which layers a pull request has, so its readers are seen to when the stop ends.
         let is_any_stopped = self.summaries.values().any(|summary| summary.is_stopped);

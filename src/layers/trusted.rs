@@ -3,10 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::layers::{Check, Layer, Tool, Tree, path, values_of};
+use super::{Check, Layer, Tool, Tree, path, values_of};
 
 /// The folder of policies at the repository's root.
-pub(super) const POLICY_DIR: &str = "policy";
+pub const POLICY_DIR: &str = "policy";
 
 /// The configuration files and folders that tools look for in their working directory.
 const CONFIG_NAMES: &[&str] = &[
@@ -59,6 +59,12 @@ pub fn trusted_paths(layer: &Layer, tree: &Tree) -> Vec<String> {
         let configs = path::upwards(&layer.dir).flat_map(|dir| CONFIG_NAMES.iter().map(|name| path::child(dir, name)));
         wanted.extend(configs.chain([POLICY_DIR.to_owned()]).chain(trusted_files.named).chain(trusted_files.script));
     }
+    with_links(tree, wanted).into_iter().collect()
+}
+
+/// The files at or below these paths, with every link on the way and the files that the links lead to.
+pub(super) fn with_links(tree: &Tree, wanted: impl IntoIterator<Item = String>) -> BTreeSet<String> {
+    let mut wanted = Vec::from_iter(BTreeSet::from_iter(wanted));
     let mut paths = BTreeSet::new();
     while let Some(next) = wanted.pop() {
         let resolved = tree.resolve(&next);
@@ -69,15 +75,15 @@ pub fn trusted_paths(layer: &Layer, tree: &Tree) -> Vec<String> {
         let below = tree.below(&target).map(|(path, _)| path.to_string());
         wanted.extend(below.filter(|path| paths.insert(path.clone())));
     }
-    paths.into_iter().collect()
+    paths
 }
 
 /// What one check takes from the default branch. All paths are from the repository's root.
-pub(super) struct TrustedFiles {
+pub struct TrustedFiles {
     /// The files and folders that the check's arguments name.
-    named: Vec<String>,
+    pub(super) named: Vec<String>,
     /// The script that a custom check runs.
-    script: Option<String>,
+    pub(super) script: Option<String>,
     /// The files under `policy/` that the layer itself reads. A document among them comes from the change. Empty for
     /// conftest, whose data files are part of its policies.
     layer_documents: BTreeSet<String>,
@@ -116,12 +122,10 @@ impl TrustedFiles {
 
     /// Whether the change's version of a file is hidden from the tool, even if the default branch has no such file.
     pub fn only_from_default_branch(&self, file: &str) -> bool {
-        let ends_with = |endings: &[&str]| endings.iter().any(|ending| file.ends_with(ending));
-        let is_policy =
-            path::is_within(file, POLICY_DIR) && !(ends_with(DOCUMENT_ENDINGS) && self.layer_documents.contains(file));
+        let is_layers_document = ends_with(file, DOCUMENT_ENDINGS) && self.layer_documents.contains(file);
+        let is_policy = path::is_within(file, POLICY_DIR) && !is_layers_document;
         let is_named = self.named.iter().any(|named| path::is_within(file, named));
-        path::segments(file).any(|name| CONFIG_NAMES.contains(&name))
-            || ((is_policy || is_named) && !is_code(file) && !ends_with(VAR_FILE_ENDINGS))
+        is_tool_settings(file) || ((is_policy || is_named) && !is_code(file) && !is_var_file(file))
     }
 
     /// Whether a file is copied from the default branch if that branch has the file. Unlike a policy, a script that
@@ -132,6 +136,19 @@ impl TrustedFiles {
 }
 
 /// Whether a file is Terraform code, in HCL or JSON.
-pub(super) fn is_code(file: &str) -> bool {
-    CODE_ENDINGS.iter().any(|ending| file.ends_with(ending))
+pub fn is_code(file: &str) -> bool {
+    ends_with(file, CODE_ENDINGS)
+}
+
+pub(super) fn is_var_file(file: &str) -> bool {
+    ends_with(file, VAR_FILE_ENDINGS)
+}
+
+/// Whether a tool would find the file by its name, or by the name of a folder above it.
+pub(super) fn is_tool_settings(file: &str) -> bool {
+    path::segments(file).any(|name| CONFIG_NAMES.contains(&name))
+}
+
+fn ends_with(file: &str, endings: &[&str]) -> bool {
+    endings.iter().any(|ending| file.ends_with(ending))
 }

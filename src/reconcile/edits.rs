@@ -1,0 +1,92 @@
+//! Finds a pull request's edit to the rules, which are `.terrace.yml`, CODEOWNERS, and the policies and settings of
+//! checks. The policy has such an edit approved before the merge.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::Result;
+
+use super::Reconciler;
+use crate::{
+    common::ids::{Digest, Oid},
+    layers::{Cache, Catalog, Config, Layer, Tree, owner_files, rule_files},
+    policy::{self, Code, EditKind, FileEdit, Rulebook},
+    run::Source,
+};
+
+/// The edits of each pull request's code, up to so many files and layers in all. Every run that ends asks again.
+static EDITS: Cache<EditsKey, Vec<Arc<FileEdit>>> = Cache::new(20_000);
+
+/// The code, the base branch with the default branch, and the hash of the platform's rules.
+type EditsKey = (Source, [String; 2], Option<Digest>);
+
+/// A pull request's base branch, and the result of merging its head.
+pub(super) struct Merge<'a> {
+    pub source: &'a Source,
+    pub base: &'a Tree,
+    pub merged: &'a Tree,
+    pub merged_id: &'a Oid,
+}
+
+impl Reconciler<'_> {
+    /// The edits in `merge`. `code` has the base branch's owners, the pull request's own files, and the layers that the
+    /// rules in force find in the base and in the merge.
+    pub(super) async fn edits(&self, code: &Code, merge: Merge<'_>) -> Result<Vec<Arc<FileEdit>>> {
+        let repo = &self.ledger.repo;
+        let branches = [code.branch.clone(), repo.default_branch.clone()];
+        let key = (merge.source.clone(), branches, repo.platform_rules.clone());
+        if let Some(edits) = EDITS.get(&key) {
+            return Ok(edits);
+        }
+        let edits = Vec::from_iter(self.rules_edit(code, &merge).await?.map(Arc::new));
+        let weight: usize = edits.iter().map(|edit| edit.files.len() + edit.effects.len()).sum();
+        EDITS.put(key, edits.clone(), weight + 10);
+        Ok(edits)
+    }
+
+    async fn rules_edit(&self, code: &Code, merge: &Merge<'_>) -> Result<Option<FileEdit>> {
+        let default_branch = &self.ledger.repo.default_branch;
+        let is_default = code.branch == *default_branch;
+        let rules_in = |tree, catalog| if is_default { rule_files(tree, catalog) } else { owner_files(tree) };
+        let (old_files, new_files) = (rules_in(merge.base, &code.base), rules_in(merge.merged, &code.catalog));
+        let edited = code.own_files.iter().filter(|(path, _)| old_files.contains(*path) || new_files.contains(*path));
+        let files: BTreeMap<_, _> = edited.map(|(path, content)| (path.clone(), content.clone())).collect();
+        if files.is_empty() {
+            return Ok(None);
+        }
+
+        let catalog = match is_default {
+            true => self.catalog_by(merge.merged_id, &self.config_or_default(merge.merged_id).await?).await?,
+            false => code.catalog.clone(),
+        };
+        let owners = self.owners_in(merge.merged, merge.merged_id).await?;
+        let before = Rulebook { catalog: &code.catalog, owners: &code.owners };
+        let reads_owners = |layer: &Layer| policy::tracked_branch(layer, default_branch) == code.branch;
+        let effects = policy::effects_of_rules(before, Rulebook { catalog: &catalog, owners: &owners }, reads_owners);
+        Ok(Some(FileEdit { kind: EditKind::Rules, files, effects }))
+    }
+
+    /// The edits of a pull request that repairs a broken branch. They are judged against the last rules that worked.
+    pub(super) async fn edits_of_repair(&self, code: &Code, merge: Merge<'_>) -> Result<Vec<Arc<FileEdit>>> {
+        let repo = &self.ledger.repo;
+        let config = match repo.tips.get(&repo.default_branch) {
+            Some(last_working) if self.fetch_commit(last_working).await? => {
+                self.config_or_default(last_working).await?
+            }
+            _ => Config::default(),
+        };
+        let catalog = self.catalog_by(merge.merged_id, &config).await?;
+        let own_files = self.own_files(merge.source, merge.base, merge.merged).await?;
+        self.edits(&Code { base: catalog.clone(), catalog, own_files, ..code.clone() }, merge).await
+    }
+
+    async fn config_or_default(&self, tree: &Oid) -> Result<Config> {
+        Ok(self.git.config(tree).await?.unwrap_or_default())
+    }
+
+    /// The layers that `config` finds in the tree. If they cannot be worked out there are none, so that every layer of
+    /// the other side counts as changed.
+    async fn catalog_by(&self, tree: &Oid, config: &Config) -> Result<Arc<Catalog>> {
+        let platform_rules = self.server.platform.rules_for(&self.repo.full_name);
+        Ok(self.git.catalog(tree, config, &platform_rules).await?.unwrap_or_default())
+    }
+}
