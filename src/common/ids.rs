@@ -121,6 +121,27 @@ pub struct Repo {
     pub installation_id: InstallationId,
     /// `owner/name`
     pub full_name: String,
+    /// Every login under which Terrace has known the repository's account, which may have been renamed. Empty unless
+    /// the repository was read from the database.
+    pub account_names: Vec<String>,
+}
+
+impl Repo {
+    /// The login of the organisation or person that owns the repository.
+    pub fn account(&self) -> &str {
+        self.full_name.split_once('/').unwrap_or_default().0
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        repo_names(&self.full_name, &self.account_names)
+    }
+}
+
+/// A repository's `owner/name`, and the same under each other name of its account. Settings that name any of these
+/// hold for the repository, so that none lapses when the account is renamed.
+pub fn repo_names(full_name: &str, account_names: &[String]) -> impl Iterator<Item = String> {
+    let (_, name) = full_name.split_once('/').unwrap_or_default();
+    std::iter::once(full_name.to_owned()).chain(account_names.iter().map(move |account| format!("{account}/{name}")))
 }
 
 /// A GitHub account, in the shape in which GitHub sends it.

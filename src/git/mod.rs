@@ -2,6 +2,7 @@
 //! settings of .terrace.yml, the CODEOWNERS, and the catalog: the list of the commit's layers, each a root module or
 //! Terragrunt unit with one state.
 
+mod authorship;
 mod blobs;
 mod command;
 mod export;
@@ -15,6 +16,7 @@ use std::{
     sync::Arc,
 };
 
+pub use authorship::CoAuthored;
 use blobs::Blobs;
 use command::Git;
 pub use export::{Exported, LFS_POINTER};

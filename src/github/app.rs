@@ -77,6 +77,9 @@ pub struct InstallationInfo {
     /// These lag behind the App's permissions until the account accepts a change to them.
     #[serde(default)]
     pub permissions: BTreeMap<String, String>,
+    /// Like `permissions`, these can lag behind the App's.
+    #[serde(default)]
+    pub events: BTreeSet<String>,
     pub suspended_at: Option<DateTime<Utc>>,
 }
 
@@ -146,7 +149,7 @@ impl App {
         let (client, _) = self.installation(installation_id);
         let all = client.get_all("/installation/repositories", Some("repositories")).await?;
         let installed = |RepoBody { id, full_name, has_issues }| Installed {
-            repo: Repo { id, installation_id, full_name },
+            repo: Repo { id, installation_id, full_name, account_names: Vec::new() },
             has_issues: has_issues.unwrap_or(true),
         };
         Ok(all.into_iter().map(installed).collect())
@@ -157,7 +160,7 @@ impl App {
         let installation: InstallationInfo = self.client.get(&format!("/repos/{full_name}/installation")).await?;
         let RepoBody { id, full_name, .. } =
             self.installation(installation.id).0.get(&format!("/repos/{full_name}")).await?;
-        Ok(Repo { id, installation_id: installation.id, full_name })
+        Ok(Repo { id, installation_id: installation.id, full_name, account_names: Vec::new() })
     }
 
     /// A token that can read this repository's code, and nothing else.

@@ -13,7 +13,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Error, Result, Urls, error::causes, installation::Tokens, response::Response};
+use super::{
+    Error, Result, Urls, creation_block::CreationBlock, error::causes, installation::Tokens, response::Response,
+};
 
 /// The waits before each retry. After the last retry the call fails, and the work that made it is run again later.
 const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
@@ -87,6 +89,10 @@ impl Call<'_> {
 pub(super) struct Client {
     pub transport: Arc<Transport>,
     pub caller: Caller,
+    /// Holds back new comments, issues, reactions and review requests.
+    pub content_block: CreationBlock,
+    /// Holds back all other writes. GitHub does not document whether they count as content.
+    pub other_writes_block: CreationBlock,
     rate_limit: Mutex<RateLimit>,
 }
 
@@ -99,7 +105,8 @@ struct RateLimit {
 
 impl Client {
     pub fn new(transport: Arc<Transport>, caller: Caller) -> Self {
-        Self { transport, caller, rate_limit: Mutex::default() }
+        let (content_block, other_writes_block) = Default::default();
+        Self { transport, caller, content_block, other_writes_block, rate_limit: Mutex::default() }
     }
 
     /// How many REST calls were left in this hour, when GitHub last said.
@@ -179,7 +186,8 @@ impl Client {
         }
     }
 
-    /// Sends the request with the caller's token. An installation's token is renewed once if GitHub refuses it.
+    /// Sends the request with the caller's token. An installation's request is repeated once if the token may be at
+    /// fault.
     async fn attempt(&self, call: Call<'_>) -> Result<Response> {
         match &self.caller {
             Caller::App => self.exchange(None, call).await,
@@ -187,11 +195,13 @@ impl Client {
             Caller::Installation(tokens) => {
                 let token = tokens.get(None).await?;
                 let response = self.exchange(Some(token.clone()), call).await?;
-                if response.status != StatusCode::UNAUTHORIZED {
-                    return Ok(response);
+                match response.error_for_status(call.path == self.transport.urls.graphql) {
+                    // A token can be revoked, or expire before the time that it stated.
+                    Err(Error::Rejected { status: 401, .. }) => tokens.invalidate(None, &token).await,
+                    Err(Error::Forbidden { .. }) if tokens.renew_for_permissions(&token).await? => {}
+                    Err(Error::NotFound) if tokens.wait_if_new().await => {}
+                    _ => return Ok(response),
                 }
-                // A token can be revoked, or expire before the time that it stated.
-                tokens.invalidate(None, &token).await;
                 let response = self.exchange(Some(tokens.get(None).await?), call).await?;
                 match response.status {
                     StatusCode::UNAUTHORIZED => {

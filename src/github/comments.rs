@@ -34,7 +34,7 @@ impl RepoClient {
     }
 
     pub async fn create_comment(&self, number: IssueNumber, body: &str) -> Result<Comment> {
-        self.post(&format!("issues/{number}/comments"), &json!({ "body": body })).await
+        self.post_content(&format!("issues/{number}/comments"), &json!({ "body": body })).await
     }
 
     pub async fn edit_comment(&self, id: CommentId, body: &str) -> Result<Comment> {
@@ -44,6 +44,6 @@ impl RepoClient {
     /// Adds a thumbs-up. GitHub keeps one for each account, so repeating this is harmless.
     pub async fn react(&self, id: CommentId) -> Result<()> {
         let route = format!("issues/comments/{id}/reactions");
-        self.post::<IgnoredAny>(&route, &json!({ "content": "+1" })).await.map(drop)
+        self.post_content::<IgnoredAny>(&route, &json!({ "content": "+1" })).await.map(drop)
     }
 }

@@ -16,6 +16,9 @@ pub enum Error {
     Rejected { status: u16, message: String },
     #[error("GitHub's answer is not as Terrace expects: {0}")]
     Unreadable(String),
+    /// A secondary rate limit that holds only for writes such as this one, while other calls go on.
+    #[error("GitHub has blocked the App from creating content for a while")]
+    CreationBlocked { ends_in: Option<Duration> },
     /// Worth trying again. A write may have taken effect all the same.
     #[error("GitHub is unavailable: {why}")]
     Unavailable { retry_after: Option<Duration>, why: String },

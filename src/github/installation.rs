@@ -1,7 +1,11 @@
 //! Authenticates as one installation of the App: caches the installation's tokens, and makes calls about one of its
 //! repositories.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::http::Method;
 use chrono::{DateTime, TimeDelta, Utc};
@@ -9,7 +13,7 @@ use futures_util::future::BoxFuture;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     Error, Result,
@@ -19,6 +23,10 @@ use crate::common::ids::{InstallationId, Repo, RepoId};
 
 /// A token is replaced this long before it expires, so that it outlasts a slow fetch.
 const EXPIRY_MARGIN: TimeDelta = TimeDelta::minutes(5);
+/// For this long, GitHub may answer a new token's calls with 404.
+const NEW_TOKEN_LAG: Duration = Duration::from_secs(2);
+/// The waits before a call about something that Terrace has made or seen is repeated after a 404.
+const NOT_FOUND_WAITS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1)];
 
 /// An installation's tokens: the full token under the key None, and for each repository a token that can only read its
 /// code.
@@ -32,6 +40,10 @@ pub(super) struct Tokens {
 struct Token {
     token: SecretString,
     expires_at: DateTime<Utc>,
+    #[serde(default)]
+    permissions: BTreeMap<String, String>,
+    #[serde(skip, default = "Instant::now")]
+    made_at: Instant,
 }
 
 impl Tokens {
@@ -79,6 +91,24 @@ impl Tokens {
             cached.remove(&read_only_repo);
         }
     }
+
+    /// Replaces the full token after it has lacked a permission, since a token keeps the permissions that it was made
+    /// with. Returns whether the new token is worth another try.
+    pub async fn renew_for_permissions(&self, refused: &SecretString) -> Result<bool> {
+        let permissions = async || self.cached.lock().await.get(&None).map(|token| token.permissions.clone());
+        let before = permissions().await;
+        self.invalidate(None, refused).await;
+        self.get(None).await?;
+        Ok(permissions().await != before)
+    }
+
+    /// If the full token is too new for all of GitHub to know it, waits that out and returns true.
+    pub async fn wait_if_new(&self) -> bool {
+        let known_at = self.cached.lock().await.get(&None).map(|token| token.made_at + NEW_TOKEN_LAG);
+        let Some(known_at) = known_at.filter(|time| *time > Instant::now()) else { return false };
+        tokio::time::sleep_until(known_at).await;
+        true
+    }
 }
 
 /// Makes calls about one repository. A route is relative to `/repos/{owner}/{name}/`, unless it starts with a slash.
@@ -91,6 +121,11 @@ pub struct RepoClient {
 impl RepoClient {
     pub(super) async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
         self.client.get(&self.route(route)).await
+    }
+
+    /// Like `get`, for something that may have been made a moment ago.
+    pub(super) async fn get_recent<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+        retry_not_found(|| self.get(route)).await
     }
 
     /// Every page of a list.
@@ -107,6 +142,16 @@ impl RepoClient {
     /// effect.
     pub(super) async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
         self.write(Method::POST, route, json!(body), Retry::Never).await
+    }
+
+    /// Like `post`, for what GitHub's block on creating content holds for.
+    pub(super) async fn post_content<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
+        self.client.content_block.send(self.send_write(Method::POST, route, json!(body), Retry::Never)).await
+    }
+
+    /// Fails with [`Error::CreationBlocked`] if a new comment or issue would not be sent just now.
+    pub fn ensure_may_create_content(&self) -> Result<()> {
+        self.client.content_block.check()
     }
 
     pub(super) async fn patch<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
@@ -130,7 +175,25 @@ impl RepoClient {
         body: Value,
         retry: Retry,
     ) -> Result<T> {
-        self.client.rest(method, &self.route(route), Some(&body), retry).await?.json()
+        self.client.other_writes_block.send(self.send_write(method, route, body, retry)).await
+    }
+
+    async fn send_write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        route: &str,
+        body: Value,
+        retry: Retry,
+    ) -> Result<T> {
+        let route = self.route(route);
+        retry_not_found(|| self.client.rest(method.clone(), &route, Some(&body), retry)).await?.json()
+    }
+
+    /// The login that the organisation `org` has now. That is another only if `org` is a former name of the
+    /// repository's own account, under which GitHub no longer finds the account's teams.
+    pub(super) fn current_account<'a>(&'a self, org: &'a str) -> &'a str {
+        let is_own = self.repo.account_names.iter().any(|name| name.eq_ignore_ascii_case(org));
+        if is_own { self.repo.account() } else { org }
     }
 
     pub(super) fn owner_and_name(&self) -> (&str, &str) {
@@ -144,4 +207,16 @@ impl RepoClient {
             relative => format!("/repos/{}/{relative}", self.repo.full_name),
         }
     }
+}
+
+/// Repeats a call after a 404, which GitHub also answers for a check run or an issue that was made a moment ago.
+async fn retry_not_found<T, Call: Future<Output = Result<T>>>(call: impl Fn() -> Call) -> Result<T> {
+    for wait in NOT_FOUND_WAITS {
+        match call().await {
+            Err(Error::NotFound) => {}
+            result => return result,
+        }
+        tokio::time::sleep(wait).await;
+    }
+    call().await
 }

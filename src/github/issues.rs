@@ -19,7 +19,7 @@ pub struct Issue {
 
 impl RepoClient {
     pub async fn issue(&self, number: IssueNumber) -> Result<Issue> {
-        self.get(&format!("issues/{number}")).await
+        self.get_recent(&format!("issues/{number}")).await
     }
 
     /// The issues, open or closed, that this account opened and that were updated after `since`.
@@ -28,7 +28,7 @@ impl RepoClient {
     }
 
     pub async fn create_issue(&self, title: &str, body: &str, labels: &[&str]) -> Result<Issue> {
-        self.post("issues", &json!({ "title": title, "body": body, "labels": labels })).await
+        self.post_content("issues", &json!({ "title": title, "body": body, "labels": labels })).await
     }
 
     pub async fn edit_issue(&self, number: IssueNumber, body: &str) -> Result<Issue> {

@@ -2,16 +2,20 @@
 //! because Octocrab's models fail on values that GitHub adds later.
 
 mod app;
+mod authorship;
 mod checks;
 mod client;
 mod comments;
+mod creation_block;
 mod deployments;
+mod environments;
 mod error;
 mod gates;
 mod installation;
 mod issues;
 mod lfs;
 mod manifest;
+mod merging;
 mod other_checks;
 mod pulls;
 mod response;
@@ -29,7 +33,8 @@ pub use self::{
     issues::Issue,
     lfs::LfsPointer,
     manifest::Manifest,
-    pulls::{MergedPull, RecentMerges},
+    merging::MergeRoute,
+    pulls::{MergedPull, PullDetails, RecentMerges},
     urls::{Urls, is_loopback, segment},
     user::{SignIn, UserClient},
 };

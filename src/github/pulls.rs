@@ -1,11 +1,11 @@
 //! Reads pull requests and their reviews, and finds the pull request that merged a commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{RepoClient, Result, segment};
+use super::{RepoClient, Result};
 use crate::{
     common::ids::{IssueNumber, Oid, Person, RepoId, UserId},
     policy::{Pull, PullState, Review, ReviewVerdict},
@@ -15,7 +15,9 @@ use crate::{
 struct PullBody {
     number: IssueNumber,
     /// None if the account is deleted.
-    user: Option<Person>,
+    user: Option<Account>,
+    #[serde(default)]
+    assignees: Vec<Person>,
     state: String,
     #[serde(default)]
     draft: bool,
@@ -26,6 +28,27 @@ struct PullBody {
     merged_by: Option<Person>,
     auto_merge: Option<IgnoredAny>,
     merge_commit_sha: Option<Oid>,
+    stack: Option<StackBody>,
+}
+
+#[derive(Deserialize)]
+struct Account {
+    #[serde(flatten)]
+    person: Person,
+    /// Not every bot's login ends in `[bot]`.
+    #[serde(rename = "type", default)]
+    kind: String,
+}
+
+#[derive(Deserialize)]
+struct StackBody {
+    base: StackBase,
+}
+
+#[derive(Deserialize)]
+struct StackBase {
+    #[serde(rename = "ref")]
+    branch: String,
 }
 
 #[derive(Deserialize)]
@@ -56,10 +79,65 @@ pub type MergedPull = (IssueNumber, UserId);
 /// How long GitHub may take to associate the commits of a merge with their pull request.
 const ASSOCIATION_DELAY: TimeDelta = TimeDelta::minutes(2);
 
+/// A pull request, with what is needed to work out its authors.
+pub struct PullDetails {
+    pub number: IssueNumber,
+    /// Without `pushes` and `contributions`, which take more than one call to know.
+    pub pull: Pull,
+    pub is_opened_by_bot: bool,
+    pub assignees: Vec<Person>,
+    /// For an upper pull request of a stack, the branch of the one below it.
+    pub stacked_on: Option<String>,
+}
+
 impl PullBody {
     fn author(&self) -> Person {
-        self.user.clone().unwrap_or_else(|| Person { id: UserId(0), login: "ghost".into() })
+        self.user.as_ref().map_or_else(|| Person { id: UserId(0), login: "ghost".into() }, |user| user.person.clone())
     }
+
+    /// The branch that the pull request is to be merged into. For a pull request in a stack, that is the stack's base.
+    fn target(&self) -> &str {
+        self.stack.as_ref().map_or(&self.base.branch, |stack| &stack.base.branch)
+    }
+
+    fn into_details(self, repo: RepoId, reviews: Vec<Review>) -> PullDetails {
+        let (author, base) = (self.author(), self.target().to_owned());
+        PullDetails {
+            number: self.number,
+            is_opened_by_bot: author.is_bot() || self.user.is_some_and(|user| user.kind == "Bot"),
+            assignees: self.assignees,
+            stacked_on: Some(self.base.branch).filter(|branch| *branch != base),
+            pull: Pull {
+                author,
+                state: match self.merged_at {
+                    // GitHub credits an auto-merge to whoever enabled it, which may have been several pushes ago.
+                    Some(at) => PullState::Merged {
+                        by: self.merged_by.filter(|_| self.auto_merge.is_none()),
+                        at,
+                        commit: self.merge_commit_sha,
+                    },
+                    None if self.state == "open" => PullState::Open,
+                    None => PullState::Closed,
+                },
+                draft: self.draft,
+                from_fork: self.head.repo.is_none_or(|head_repo| head_repo.id != repo),
+                base,
+                head: self.head.sha,
+                head_branch: self.head.branch,
+                updated_at: self.updated_at,
+                reviews,
+                pushes: Vec::new(),
+                contributions: BTreeSet::new(),
+            },
+        }
+    }
+}
+
+/// What Terrace has to know of a repository's own settings.
+#[derive(Deserialize)]
+pub struct RepoSettings {
+    pub full_name: String,
+    pub default_branch: String,
 }
 
 /// The pull requests that were merged within the last `ASSOCIATION_DELAY`.
@@ -72,55 +150,39 @@ pub struct RecentMerges {
 }
 
 impl RepoClient {
-    pub async fn default_branch(&self) -> Result<String> {
-        #[derive(Deserialize)]
-        struct Details {
-            default_branch: String,
-        }
-        Ok(self.get::<Details>("").await?.default_branch)
+    pub async fn settings(&self) -> Result<RepoSettings> {
+        self.get("").await
     }
 
-    /// A pull request with its reviews. `pushes` is left empty, because only webhooks tell who pushed.
-    pub async fn pull(&self, number: IssueNumber) -> Result<Pull> {
+    /// A pull request with its reviews.
+    pub async fn pull(&self, number: IssueNumber) -> Result<PullDetails> {
         let (route, reviews) = (format!("pulls/{number}"), format!("pulls/{number}/reviews"));
         let (pull, reviews) = tokio::try_join!(self.get::<PullBody>(&route), self.get_all::<ReviewBody>(&reviews))?;
-        Ok(Pull {
-            author: pull.author(),
-            state: match pull.merged_at {
-                // GitHub credits an auto-merge to whoever enabled it, which may have been several pushes ago.
-                Some(at) => PullState::Merged {
-                    by: pull.merged_by.filter(|_| pull.auto_merge.is_none()),
-                    at,
-                    commit: pull.merge_commit_sha,
-                },
-                None if pull.state == "open" => PullState::Open,
-                None => PullState::Closed,
-            },
-            draft: pull.draft,
-            from_fork: pull.head.repo.is_none_or(|repo| repo.id != self.repo.id),
-            base: pull.base.branch,
-            head: pull.head.sha,
-            head_branch: pull.head.branch,
-            updated_at: pull.updated_at,
-            reviews: latest_reviews(reviews),
-            pushes: Vec::new(),
-        })
+        Ok(pull.into_details(self.repo.id, latest_reviews(reviews)))
+    }
+
+    /// The open pull requests that are to be merged into the branch, without their reviews.
+    pub async fn open_pulls(&self, branch: &str) -> Result<Vec<PullDetails>> {
+        let open: Vec<PullBody> = self.get_all("pulls?state=open").await?;
+        let into_branch = open.into_iter().filter(|pull| pull.target() == branch);
+        Ok(into_branch.map(|pull| pull.into_details(self.repo.id, Vec::new())).collect())
     }
 
     /// The pull request that merged this commit into the branch, if one did.
     pub async fn merged_by_pull(&self, commit: &Oid, branch: &str) -> Result<Option<MergedPull>> {
         let pulls: Vec<PullBody> = self.get_all(&format!("commits/{commit}/pulls")).await?;
-        let merged = pulls.iter().filter(|pull| pull.merged_at.is_some() && pull.base.branch == branch);
+        let merged = pulls.iter().filter(|pull| pull.merged_at.is_some() && pull.target() == branch);
         let exact = |pull: &&PullBody| (pull.merge_commit_sha.as_ref() == Some(commit), pull.merged_at);
         Ok(merged.max_by_key(exact).map(|pull| (pull.number, pull.author().id)))
     }
 
-    /// The pull requests that were just merged into the branch, which `merged_by_pull` may not find yet. Only the ten
+    /// The pull requests that were just merged into the branch, which `merged_by_pull` may not find yet. Only the 20
     /// closed pull requests that were updated last are looked at.
     pub async fn recent_merges(&self, branch: &str) -> Result<RecentMerges> {
-        let route = format!("pulls?state=closed&base={}&sort=updated&direction=desc&per_page=10", segment(branch));
+        // GitHub's filter by base would leave out the upper pull requests of a stack.
+        let closed: Vec<PullBody> = self.get("pulls?state=closed&sort=updated&direction=desc&per_page=20").await?;
         let mut recent = RecentMerges::default();
-        for pull in self.get::<Vec<PullBody>>(&route).await? {
+        for pull in closed.iter().filter(|pull| pull.target() == branch) {
             let is_recent = pull.merged_at.is_some_and(|at| Utc::now() - at < ASSOCIATION_DELAY);
             let Some(commit) = pull.merge_commit_sha.as_ref().filter(|_| is_recent) else { continue };
             let associated = self.merged_by_pull(commit, branch).await?;

@@ -89,8 +89,10 @@ impl Response {
         Err(match status {
             200..300 => return Ok(()),
             404 => Error::NotFound,
+            403 | 422 | 429 if message.contains("content creation") || message.contains("submitted too quickly") => {
+                Error::CreationBlocked { ends_in: stated_wait }
+            }
             429 => limited(),
-            403 | 422 if message.contains("submitted too quickly") => limited(),
             403 if stated_wait.is_some() || message.contains("rate limit") || message.contains("abuse") => limited(),
             403 if message.contains("not accessible by integration") => {
                 let permission = self.header("x-accepted-github-permissions").unwrap_or("that this call needs");
@@ -129,8 +131,19 @@ mod tests {
         assert_eq!(wait(response(429, &[], "<html>")), Some(60));
         assert_eq!(wait(response(403, &[], r#"{"message": "You have exceeded a secondary rate limit"}"#)), Some(60));
         assert_eq!(wait(response(200, &[], r#"{"errors": [{"type": "RATE_LIMITED"}]}"#)), Some(60));
-        assert_eq!(wait(response(422, &[], r#"{"errors": [{"message": "was submitted too quickly"}]}"#)), Some(60));
         assert_eq!(wait(response(502, &[], "")), None);
+    }
+
+    #[test]
+    fn a_block_on_creating_content_is_told_from_other_rate_limits() {
+        let blocked = r#"{"message": "A secondary rate limit: temporarily blocked from content creation."}"#;
+        let too_quick = r#"{"errors": [{"message": "was submitted too quickly"}]}"#;
+        let error = |response: Response| response.error_for_status(false).unwrap_err();
+        assert_eq!(
+            error(response(403, &[("retry-after", "7")], blocked)),
+            Error::CreationBlocked { ends_in: Some(Duration::from_secs(7)) }
+        );
+        assert_eq!(error(response(422, &[], too_quick)), Error::CreationBlocked { ends_in: None });
     }
 
     #[test]

@@ -13,7 +13,7 @@ use super::{
     draft::{Decided, Draft},
     edits,
     facts::Inquiry,
-    gates::self_approval,
+    gates::{environment, self_approval},
     output::{notifications, summary},
     runs::{applies, expiry, locks, plans, requests, results, settle},
     scope::{Scope, lifecycle, on_branch, open_pull, pushes, readers, rediscovery},
@@ -31,16 +31,16 @@ pub struct Decision {
     pub watching: BTreeSet<StateKey>,
     /// Whether the change is due again when a tracked branch moves.
     pub active: bool,
-    pub look_again: Option<LookAgain>,
+    pub look_again: LookAgain,
 }
 
 /// When to decide again although no webhook has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LookAgain {
-    /// A layer waits for something, and the wait ends at this time.
-    At(DateTime<Utc>),
-    /// A layer is blocked by a requirement that can be met without any webhook saying so.
-    Periodically,
+pub struct LookAgain {
+    /// The end of the earliest timed wait of a layer.
+    pub at: Option<DateTime<Utc>>,
+    /// Whether the decision rests on something that can change without any webhook saying so.
+    pub periodically: bool,
 }
 
 /// Why no decision could be made from the facts that were given.
@@ -79,6 +79,7 @@ pub fn decide(change: &Change, ledger: &Ledger, facts: &Facts) -> Result<Decisio
     // A layer that settles no longer holds up the layers after it, and gives up its state, which ends requests.
     passes.run_in_apply_order(settle::settle);
     passes.run(requests::review);
+    passes.run(environment::timers);
     // Locks that only a request was holding end with the request.
     passes.run(locks::releases);
 

@@ -13,15 +13,17 @@ use chrono::Utc;
 use super::{
     Reconciler,
     code::{config_blob, owners_blob},
+    late_merges::PushedPull,
     merges::KnownMerges,
 };
 use crate::{
     common::ids::{Digest, IssueNumber, Oid},
+    github,
     layers::{self, Catalog},
     policy::{self, Branch, DiscoveryFailure, EarlierRules, Ledger, Snapshot},
     run::Source,
     server::code::Code,
-    store::{self, pushes::Push},
+    store::{self, pushes::Push, tasks::Task},
 };
 
 /// What following the branches has found so far. All of it is committed in one transaction.
@@ -48,8 +50,9 @@ impl Reconciler<'_> {
         let heads =
             pulls_to_refresh.iter().map(|number| format!("refs/pull/{number}/head*")).chain(["refs/heads/*".into()]);
         let refspecs: Vec<_> = heads.map(|pattern| format!("+{pattern}:{pattern}")).collect();
-        let (default, fetched) = tokio::join!(self.github.default_branch(), self.server.fetch(&self.repo, &refspecs));
-        let (default, heads) = (default?, fetched?.refs("refs/heads/").await?);
+        let (settings, fetched) = tokio::join!(self.github.settings(), self.server.fetch(&self.repo, &refspecs));
+        let (settings, heads) = (settings?, fetched?.refs("refs/heads/").await?);
+        self.ensure_name_is(&settings.full_name).await?;
 
         let mut update = BranchUpdate {
             ledger: self.ledger.clone(),
@@ -57,8 +60,8 @@ impl Reconciler<'_> {
             merged: BTreeSet::new(),
             counted: Vec::new(),
         };
-        if let Some(tip) = heads.get(&default) {
-            update.ledger.repo.default_branch = default;
+        if let Some(tip) = heads.get(&settings.default_branch) {
+            update.ledger.repo.default_branch = settings.default_branch;
             let failure = self.follow_all(&mut update, tip, &heads, newest_push).await?;
             policy::record_discovery_failure(&mut update.ledger, failure, tip);
         }
@@ -77,6 +80,16 @@ impl Reconciler<'_> {
         }
         self.commit(tx, update.ledger, version).await?;
         Ok(update.merged)
+    }
+
+    /// Fails if the repository or its account has been renamed, until `sync_installations` has stored the new name.
+    /// GitHub redirects calls about the repository, but would not find the account's teams.
+    async fn ensure_name_is(&self, full_name: &str) -> Result<()> {
+        if full_name.eq_ignore_ascii_case(&self.repo.full_name) {
+            return Ok(());
+        }
+        store::tasks::schedule(&self.server.db, Task::SyncInstallations).await?;
+        Err(github::Error::lagging(format!("the repository is now called {full_name}")).into())
     }
 
     /// Follows all tracked branches or, if the layers of one cannot be worked out, none.
@@ -111,7 +124,7 @@ impl Reconciler<'_> {
             }
         }
 
-        let platform_rules = format!("{:?}", self.server.platform.rules_for(&self.repo.full_name));
+        let platform_rules = format!("{:?}", self.server.platform.rules_for(&self.repo));
         let platform_rules = Some(Digest::of([&*platform_rules, layers::EDITION]));
         let old = &self.ledger.repo;
         let same_rules = old.tips.get(&old.default_branch) == Some(rules) && old.platform_rules == platform_rules;
@@ -195,17 +208,22 @@ impl Reconciler<'_> {
         });
 
         let catalogs = [&*before.as_deref().unwrap_or(now).catalog, &earlier_before, &now.catalog];
-        let commits = self.branch_commits(update, name, &catalogs, commits).await?;
-        update.merged.extend(commits.iter().filter_map(|commit| Some(commit.pull?.0)));
+        let traced = self.branch_commits(update, name, &catalogs, commits).await?;
+        let pushed_pulls = self.wait_for_late_merges(&mut update.known_merges, name, (from, commits), &traced).await?;
+        update.merged.extend(traced.iter().filter_map(|commit| Some(commit.pull?.0)));
         let branch = Branch {
             name,
             now: Snapshot { source, catalog: &now.catalog },
             before: before.as_ref().map(|code| Snapshot { source: &old_source, catalog: &code.catalog }),
             earlier,
             owners: &owners,
-            commits: &commits,
+            commits: &traced,
         };
         policy::follow_branch(&mut update.ledger, &branch);
+        // The code is theirs however it came, and GitHub may yet report the merge.
+        for PushedPull { author, paths } in pushed_pulls {
+            policy::record_direct_push(&mut update.ledger, name, &now.catalog, author, Some(&paths));
+        }
         Ok(())
     }
 

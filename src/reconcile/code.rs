@@ -167,7 +167,7 @@ impl Reconciler<'_> {
             Ok(config) => config,
             Err(error) => return Ok(Some(Stop::BreaksRules { line: Some(error.line), message: error.message })),
         };
-        let found = self.git.catalog(tree, &config, &self.server.platform.rules_for(&self.repo.full_name)).await?;
+        let found = self.git.catalog(tree, &config, &self.server.platform.rules_for(&self.repo)).await?;
         Ok(found.err().map(|error| Stop::BreaksRules { line: None, message: error.to_string() }))
     }
 

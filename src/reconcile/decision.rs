@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::{Reconciler, intake::command_in};
@@ -15,8 +15,7 @@ use crate::{
     common::ids::{IssueNumber, Oid, RunId},
     github,
     policy::{
-        self, Change, Command, CommandComment, Decision, Facts, Freshness, Gates, LookAgain, Progress, Pull, PullState,
-        Push, Undecided,
+        self, Change, Command, CommandComment, Decision, Facts, Freshness, LookAgain, Lookup, Progress, Undecided,
     },
     run::Job,
     store::{
@@ -25,8 +24,9 @@ use crate::{
     },
 };
 
-/// How long GitHub's git servers may take to show a merge that its API has reported.
-const MERGE_LAG: TimeDelta = TimeDelta::minutes(5);
+/// With the waits between them, these retries take 3 and 15 seconds.
+const RETRIES_FOR_UNKNOWN_ACCESS: i32 = 2;
+const RETRIES_FOR_A_COMMAND: i32 = 4;
 /// The longest time for which a change that waits or fails is left alone.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
@@ -40,10 +40,15 @@ impl Reconciler<'_> {
             tokio::try_join!(store::changes::load(db, due.id), store::changes::publication_times(db, due.id))?;
         let (change, mut cached) = (stored.state.unwrap_or_default(), stored.facts.unwrap_or_default());
         let checks_watched = stored.report.as_ref().filter(|_| cached.answers.gates.other_checks.is_some());
+        let access_before = cached.answers.writes.clone();
         if due.needs_refresh {
-            cached = CachedFacts { pull: self.read_pull(due, cached.pull).await?, ..CachedFacts::default() };
+            let pull = match due.key.pull() {
+                Some(number) => Some(self.read_pull(number, cached.pull).await?),
+                None => None,
+            };
+            cached = CachedFacts { pull, ..CachedFacts::default() };
         } else if due.timer_expired {
-            cached.answers.gates = Gates::default();
+            cached.answers.forget_volatile();
         }
 
         let code = self.code(due.key, cached.pull.as_ref(), &change).await?;
@@ -85,6 +90,7 @@ impl Reconciler<'_> {
                 Err(Undecided::ReadAfresh) => return Ok(store::changes::request_refresh(db, due.id).await?),
             }
         };
+        ensure_access_is_known(&facts, &access_before, due.failures)?;
         let applies = decision.effects.start.iter().filter(|run| matches!(run.spec.job, Job::Apply { .. }));
         let layers: BTreeSet<_> = applies.map(|run| run.spec.layer.as_str()).collect();
         if let Some(number) = stored.number.filter(|_| !layers.is_empty())
@@ -98,40 +104,6 @@ impl Reconciler<'_> {
         let look_at = if starts_watching { Some(Utc::now()) } else { self.look_at(due, &decision) };
         let cached = CachedFacts { pull: facts.pull, answers: facts.answers };
         self.save_decision(due, &cached, decision, stored.report.as_ref(), look_at).await
-    }
-
-    /// Reads the pull request from GitHub, and fails if GitHub's API and its git servers still disagree about the merge.
-    /// This comes after fetching the branches, so that the pull request is at least as new as they are.
-    async fn read_pull(&self, due: &Due, known: Option<Pull>) -> Result<Option<Pull>> {
-        let Some(number) = due.key.pull() else { return Ok(None) };
-        let mut pull = self.github.pull(number).await?;
-        let repo_state = &self.ledger.repo;
-        let was_merged = known.as_ref().is_some_and(|known| matches!(known.state, PullState::Merged { .. }));
-        match (&pull.state, repo_state.tips.get(&pull.base)) {
-            (PullState::Merged { at, commit: Some(commit), .. }, Some(tip))
-                if !was_merged && repo_state.broken.is_none() =>
-            {
-                let landed = commit == tip || self.git.is_ancestor(commit, tip).await.unwrap_or(false);
-                ensure!(
-                    landed || Utc::now() - *at > MERGE_LAG,
-                    github::Error::lagging("the merge is not on its branch yet")
-                );
-            }
-            (PullState::Open | PullState::Closed, _) => {
-                let merged = self.ledger.records().any(|(_, record)| record.pending() == Some(due.key));
-                ensure!(
-                    !merged,
-                    github::Error::lagging("the branch has its merge, and the pull request does not say so yet")
-                );
-            }
-            _ => {}
-        }
-        // No webhook will ever say who pushed to a pull request that is older than the App's installation.
-        let opening = || vec![Push { by: pull.author.id, head: pull.head.clone(), paths: Some(BTreeSet::new()) }];
-        let is_new = known.is_none();
-        let pushes = self.pushes(number, &pull, known.map(|known| known.pushes).unwrap_or_default()).await?;
-        pull.pushes = if is_new && pushes.is_empty() { opening() } else { pushes };
-        Ok(Some(pull))
     }
 
     /// How far each run that the change waits for has got.
@@ -173,13 +145,27 @@ impl Reconciler<'_> {
 
     /// When to decide on the change again if no webhook comes.
     fn look_at(&self, due: &Due, decision: &Decision) -> Option<DateTime<Utc>> {
-        Some(match decision.look_again? {
-            LookAgain::At(time) => time,
-            // Quiet pull requests are looked at less and less often, or forgotten ones would use up the rate limit.
-            LookAgain::Periodically => {
-                let quiet = (Utc::now() - due.heard_at).to_std().unwrap_or_default();
-                Utc::now() + (quiet / 10).min(LONGEST_WAIT).max(self.server.settings.sweep)
-            }
-        })
+        let LookAgain { at, periodically } = decision.look_again;
+        // Quiet pull requests are looked at less and less often, or forgotten ones would use up the rate limit.
+        let quiet = (Utc::now() - due.heard_at).to_std().unwrap_or_default();
+        let next_period = Utc::now() + (quiet / 10).min(LONGEST_WAIT).max(self.server.settings.sweep);
+        at.into_iter().chain(periodically.then_some(next_period)).min()
     }
+}
+
+/// Fails for the first few tries if GitHub does not say whether someone can write, which usually passes within seconds.
+/// A command is worth a longer wait, since it is refused for good. `before` has the answers of the last decision.
+fn ensure_access_is_known(facts: &Facts, before: &BTreeMap<String, Lookup<bool>>, failures: i32) -> Result<()> {
+    for (login, _) in facts.answers.writes.iter().filter(|(_, answer)| **answer == Lookup::Unknown) {
+        let would_be_refused = |comment: &CommandComment| {
+            comment.by.login.eq_ignore_ascii_case(login) && !matches!(comment.command, Command::Deny { .. })
+        };
+        let retries = match before.get(login) {
+            _ if facts.commands.iter().any(would_be_refused) => RETRIES_FOR_A_COMMAND,
+            Some(Lookup::Unknown) => 0,
+            _ => RETRIES_FOR_UNKNOWN_ACCESS,
+        };
+        ensure!(failures >= retries, github::Error::lagging(format!("it does not say whether {login} can write")));
+    }
+    Ok(())
 }

@@ -34,7 +34,12 @@ struct Repository {
 impl Envelope {
     pub fn repo(&self) -> Option<Repo> {
         let (repository, installation) = (self.repository.as_ref()?, self.installation.as_ref()?);
-        Some(Repo { id: repository.id, installation_id: installation.id, full_name: repository.full_name.clone() })
+        Some(Repo {
+            id: repository.id,
+            installation_id: installation.id,
+            full_name: repository.full_name.clone(),
+            account_names: Vec::new(),
+        })
     }
 }
 
@@ -47,7 +52,7 @@ pub enum Event {
     Review(PullEvent),
     Comment(CommentEvent),
     Issue(IssueEvent),
-    /// A check run, a check suite or a status.
+    /// A check run, a check suite, a workflow run or a status.
     Check(CheckEvent),
     MergeGroup(MergeGroup),
 }
@@ -58,7 +63,7 @@ impl Event {
         use serde_json::from_slice;
         #[derive(Deserialize)]
         struct Holding<T> {
-            #[serde(alias = "check_run", alias = "check_suite", alias = "merge_group")]
+            #[serde(alias = "check_run", alias = "check_suite", alias = "workflow_run", alias = "merge_group")]
             subject: T,
         }
         Ok(Some(match name {
@@ -69,7 +74,7 @@ impl Event {
             "pull_request_review" | "pull_request_review_thread" => Self::Review(from_slice(payload)?),
             "issue_comment" => Self::Comment(from_slice(payload)?),
             "issues" => Self::Issue(from_slice(payload)?),
-            "check_run" | "check_suite" => Self::Check(from_slice::<Holding<_>>(payload)?.subject),
+            "check_run" | "check_suite" | "workflow_run" => Self::Check(from_slice::<Holding<_>>(payload)?.subject),
             "status" => Self::Check(from_slice(payload)?),
             "merge_group" => Self::MergeGroup(from_slice::<Holding<_>>(payload)?.subject),
             _ => return Ok(None),
@@ -111,6 +116,8 @@ pub struct Pull {
     pub user: Option<Person>,
     pub head: Head,
     pub updated_at: DateTime<Utc>,
+    /// Present if the pull request is part of a stack.
+    pub stack: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]

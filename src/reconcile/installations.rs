@@ -26,6 +26,7 @@ pub async fn sync_installations(server: &Server, claim: &Claim) -> Result<()> {
     let owner = &app.identity().await?.owner;
     // Read first, so that a repository which is installed meanwhile is not taken for removed.
     let mut gone = BTreeMap::from_iter(store::repos::installed(&server.db).await?);
+    let account_names = store::account_names::all(&server.db).await?;
     for installation in app.installations().await?.iter().filter(|installation| installation.suspended_at.is_none()) {
         let repos = match app.repositories(installation.id).await {
             Ok(repos) => repos,
@@ -38,11 +39,19 @@ pub async fn sync_installations(server: &Server, claim: &Claim) -> Result<()> {
             }
         };
         for Installed { repo, .. } in repos {
-            if !server.settings.serves(&repo.full_name, owner) {
+            let repo = account_names.complete(repo);
+            if !server.settings.serves(&repo, owner) {
                 continue;
             }
             gone.remove(&repo.id);
             let mut tx = server.db.begin().await?;
+            if store::account_names::record(&mut *tx, &repo).await? && !repo.account_names.is_empty() {
+                tracing::warn!(
+                    "the account {} is now called {}; settings and rules that name it by an old name still hold",
+                    repo.account_names.join(" or "),
+                    repo.account(),
+                );
+            }
             if store::repos::register(&mut *tx, &repo).await?
                 || (reads_afresh && store::layers::any(&mut *tx, repo.id).await?)
             {

@@ -10,7 +10,7 @@ use tracing::{debug, warn};
 
 use super::events::{CheckEvent, CommentEvent, Envelope, Event, Issue, PullEvent, Push};
 use crate::{
-    common::ids::{ChangeId, LayerName, Repo},
+    common::ids::{ChangeId, LayerName, Person, Repo},
     github::{Comment, Identity},
     policy::{Command, CommandComment},
     run::PlanOptions,
@@ -19,6 +19,9 @@ use crate::{
 };
 
 const BATCH: i64 = 50;
+/// The actions of a `pull_request` event that can alter a decision.
+const PULL_STATE_CHANGES: [&str; 8] =
+    ["opened", "reopened", "closed", "synchronize", "edited", "ready_for_review", "converted_to_draft", "stacked"];
 
 /// Handles one batch of stored deliveries, and returns how many there were.
 pub async fn intake(server: &Server) -> Result<usize> {
@@ -29,6 +32,7 @@ pub async fn intake(server: &Server) -> Result<usize> {
     let identity = app.identity().await?;
     let mut tx = server.db.begin().await?;
     let deliveries = store::deliveries::take(&mut *tx, BATCH).await?;
+    let account_names = store::account_names::all(&mut *tx).await?;
     let (mut repos, mut installations_changed) = (BTreeSet::new(), false);
     for delivery in &deliveries {
         debug!(delivery.id = delivery.guid, delivery.event, "taking in a delivery");
@@ -43,9 +47,8 @@ pub async fn intake(server: &Server) -> Result<usize> {
             }
         };
         installations_changed |= matches!(event, Event::Installation);
-        let Some(repo) = envelope.repo().filter(|repo| server.settings.serves(&repo.full_name, &identity.owner)) else {
-            continue;
-        };
+        let repo = envelope.repo().map(|repo| account_names.complete(repo));
+        let Some(repo) = repo.filter(|repo| server.settings.serves(repo, &identity.owner)) else { continue };
         let intake = Intake { identity, delivery, envelope: &envelope, repo: &repo };
         if !intake.is_relevant(&event) {
             continue;
@@ -54,6 +57,10 @@ pub async fn intake(server: &Server) -> Result<usize> {
         let mut attempt = tx.begin().await?;
         let taken = async {
             installations_changed |= store::repos::register_from_webhook(&mut *attempt, &repo).await?;
+            // Later names come from `sync_installations` alone, which reads them from GitHub's API.
+            if repo.account_names.is_empty() {
+                store::account_names::record(&mut *attempt, &repo).await?;
+            }
             intake.take(&mut attempt, event).await
         };
         match taken.await {
@@ -110,11 +117,9 @@ impl Intake<'_> {
             Event::Check(check) if check.app.as_ref().is_some_and(|app| app.id == self.identity.id) => {
                 action == "rerequested"
             }
-            Event::Pull(_) => {
-                let state_changes =
-                    ["opened", "reopened", "closed", "synchronize", "edited", "ready_for_review", "converted_to_draft"];
-                state_changes.contains(&action)
-            }
+            // The assignees of a coding agent's pull request are its authors.
+            Event::Pull(event) if action == "assigned" => event.pull_request.user.as_ref().is_some_and(Person::is_bot),
+            Event::Pull(_) => PULL_STATE_CHANGES.contains(&action),
             Event::Push(push) => push.reference.starts_with("refs/heads/"),
             Event::Repository | Event::Review(_) | Event::Check(_) | Event::MergeGroup(_) => true,
             Event::Installation => false,
@@ -178,7 +183,8 @@ impl Intake<'_> {
             store::pushes::insert(&mut *conn, self.repo.id, &format!("refs/pull/{}/head", pull.number), heads, by)
                 .await?;
         }
-        if action == "reopened" || event.changes.base.is_some() {
+        // A pull request in a stack gets another base when the one below it is merged, while the stack's base stays.
+        if action == "reopened" || (event.changes.base.is_some() && pull.stack.is_none()) {
             store::changes::record_restart(conn, change, pull.updated_at).await?;
         }
         Ok(())

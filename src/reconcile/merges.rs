@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 
-use super::{Reconciler, branches::BranchUpdate};
+use super::{Reconciler, branches::BranchUpdate, late_merges::OpenPull};
 use crate::{
     common::ids::Oid,
     github::{self, MergedPull, RecentMerges},
@@ -23,7 +23,8 @@ const LOOKUPS: usize = 200;
 #[derive(Default)]
 pub(super) struct KnownMerges {
     of_commit: HashMap<(String, Oid), Option<MergedPull>>,
-    recent: HashMap<String, RecentMerges>,
+    pub recent: HashMap<String, RecentMerges>,
+    pub open: HashMap<String, Vec<OpenPull>>,
 }
 
 impl Reconciler<'_> {
@@ -48,8 +49,8 @@ impl Reconciler<'_> {
         Ok(found)
     }
 
-    /// Makes the pushers authors of the code that they pushed directly. GitHub reports a merge as a push too, but whoever
-    /// merges is no author.
+    /// Makes the pushers authors of the code that they pushed directly, together with whoever asked a bot for its push.
+    /// GitHub reports a merge as a push too, but whoever merges is no author.
     pub async fn count_pushes(
         &self,
         update: &mut BranchUpdate,
@@ -68,7 +69,11 @@ impl Reconciler<'_> {
         }
         for push in pushes {
             let paths = self.pushed_directly(update, name, push).await?;
-            policy::record_direct_push(&mut update.ledger, name, catalog, push.by.id, paths.as_ref());
+            // Without `paths`, git no longer has the commits either.
+            let requesters = if paths.is_some() { self.requesters_of_push(push).await? } else { BTreeSet::new() };
+            for author in requesters.into_iter().chain([push.by.id]) {
+                policy::record_direct_push(&mut update.ledger, name, catalog, author, paths.as_ref());
+            }
         }
         Ok(())
     }
@@ -98,7 +103,8 @@ impl Reconciler<'_> {
 
     /// The pull request that brought a commit to the branch, with its author. None for a direct push.
     async fn pull_of(&self, update: &mut BranchUpdate, branch: &str, commit: &Oid) -> Result<Option<MergedPull>> {
-        let (KnownMerges { of_commit, recent }, key) = (&mut update.known_merges, (branch.to_owned(), commit.clone()));
+        let (KnownMerges { of_commit, recent, .. }, key) =
+            (&mut update.known_merges, (branch.to_owned(), commit.clone()));
         if let Some(known) = of_commit.get(&key) {
             return Ok(*known);
         }

@@ -8,6 +8,7 @@
 //! The ledger is the set of layer records that holds those shared things: which pull request has locked a layer, what
 //! was last applied (the baseline), and which change is to apply it next (the pending change).
 
+mod agents;
 mod branches;
 mod code;
 mod commit;
@@ -16,10 +17,13 @@ mod edits;
 mod events;
 mod installations;
 mod intake;
+mod late_merges;
 mod merges;
+mod pull;
 mod pushers;
 mod questions;
 mod retry;
+mod stacks;
 
 use std::collections::BTreeSet;
 
@@ -67,7 +71,7 @@ pub async fn run(server: &Server, claim: &Claim) -> Result<()> {
     let Task::Reconcile(id) = claim.task else { anyhow::bail!("{:?} is no repository's task", claim.task) };
     let row = store::repos::load(&server.db, id).await?;
     let app = server.github().await;
-    if !row.installed || !server.settings.serves(&row.repo.full_name, &app.identity().await?.owner) {
+    if !row.installed || !server.settings.serves(&row.repo, &app.identity().await?.owner) {
         return Ok(());
     }
     let ledger = match LEDGERS.get(&id) {

@@ -79,7 +79,7 @@ impl Reconciler<'_> {
     }
 
     /// The files that differ between a commit and its fork point. None once the base contains the commit.
-    async fn own_paths(&self, commit: &Oid, base: &Oid) -> Result<Option<BTreeSet<String>>> {
+    pub async fn own_paths(&self, commit: &Oid, base: &Oid) -> Result<Option<BTreeSet<String>>> {
         match self.fork_point(commit, base).await? {
             Some(fork) => Ok(Some(self.git.changed_paths(&fork, commit).await?.into_iter().collect())),
             None => Ok(None),

@@ -37,7 +37,11 @@ impl Reconciler<'_> {
         let github = &self.github;
         Ok(match question {
             Question::Writes(login) => {
-                let found = lookup(github.can_write(&login).await)?;
+                // GitHub answers 404 for a login that nobody has, but at times also for one that exists.
+                let found = match lookup(github.can_write(&login).await)? {
+                    Lookup::Missing if github.account_exists(&login).await? => Lookup::Unknown,
+                    found => found,
+                };
                 Box::new(|answers| drop(answers.writes.insert(login, found)))
             }
             Question::Members { org, slug } => {

@@ -82,7 +82,7 @@ pub async fn load(server: &Server, repo: &Repo, source: &Source) -> Result<Arc<C
         Merged::Conflict(paths) => return Err(CodeError::Conflict(paths)),
     };
     let config = config.map_err(CodeError::Config)?;
-    let rules = server.platform.rules_for(&repo.full_name);
+    let rules = server.platform.rules_for(repo);
     let catalog = git.catalog(&tree_id, &config, &rules).await?.map_err(CodeError::Discovery)?;
     Ok(Arc::new(Code { tree: git.tree(&tree_id).await?, tree_id, catalog }))
 }

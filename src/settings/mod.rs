@@ -22,8 +22,7 @@ pub use self::{
     runs::{Concurrency, Engines, Runs, SandboxPath},
     secret::{AppKey, ClientSecret, DatabaseUrl, EncryptionKey, WebhookSecret},
 };
-use crate::github;
-use crate::layers::RepoPatterns;
+use crate::{common::ids::Repo, github, layers::RepoPatterns};
 
 /// The settings of `terrace serve`.
 #[derive(Args, Clone, Debug)]
@@ -60,11 +59,11 @@ pub struct Settings {
 
 impl Settings {
     /// Anyone can install a public App, so being installed is not enough.
-    pub fn serves(&self, full_name: &str, app_owner: &str) -> bool {
-        match &self.repos {
-            Some(patterns) => patterns.matches(full_name),
+    pub fn serves(&self, repo: &Repo, app_owner: &str) -> bool {
+        repo.names().any(|full_name| match &self.repos {
+            Some(patterns) => patterns.matches(&full_name),
             None => full_name.split_once('/').is_some_and(|(owner, _)| owner.eq_ignore_ascii_case(app_owner)),
-        }
+        })
     }
 
     pub fn data_dir(&self) -> &Path {

@@ -9,6 +9,7 @@ use url::Url;
 
 use super::substitute::{self, Filled};
 use crate::{
+    common::ids::{Repo, repo_names},
     layers::{self, BackendEnv, List, RepoPatterns, Rule, Selector, ServerRules, Text, present},
     owners::Owner,
 };
@@ -38,6 +39,8 @@ pub struct Platform {
 pub struct Subject<'a> {
     /// `owner/name`
     pub repo: &'a str,
+    /// As in [`Repo`].
+    pub account_names: &'a [String],
     pub layer: &'a str,
     pub dir: &'a str,
     pub environment: Option<&'a str>,
@@ -128,9 +131,9 @@ impl Platform {
         Self { inherited: BackendEnv::pick(texts), ..self }
     }
 
-    pub fn rules_for(&self, repo: &str) -> ServerRules {
-        let entries =
-            self.credentials.iter().filter(|entry| entry.repos.as_ref().is_none_or(|repos| repos.matches(repo)));
+    pub fn rules_for(&self, repo: &Repo) -> ServerRules {
+        let is_named = |repos: &RepoPatterns| repo.names().any(|name| repos.matches(&name));
+        let entries = self.credentials.iter().filter(|entry| entry.repos.as_ref().is_none_or(is_named));
         // Where the phases differ, the apply's variables count, since the apply writes the state.
         let of_phase = |phase| {
             entries.clone().filter_map(move |entry| {
@@ -140,7 +143,7 @@ impl Platform {
             })
         };
         ServerRules {
-            rules: self.rules.iter().filter(|rule| rule.covers(repo)).cloned().collect(),
+            rules: self.rules.iter().filter(|rule| repo.names().any(|name| rule.covers(&name))).cloned().collect(),
             inherited: self.inherited.clone(),
             credentials: of_phase(Phase::Plan).chain(of_phase(Phase::Apply)).collect(),
         }
@@ -176,7 +179,7 @@ impl Notify {
 impl Subject<'_> {
     fn fits(&self, repos: &Option<RepoPatterns>, selectors: &Option<List<Text<Selector>>>) -> bool {
         let selects = |selector: &Text<Selector>| selector.matches_parts(self.layer, self.dir, self.environment);
-        repos.as_ref().is_none_or(|repos| repos.matches(self.repo))
+        repos.as_ref().is_none_or(|repos| repo_names(self.repo, self.account_names).any(|name| repos.matches(&name)))
             && selectors.as_ref().is_none_or(|selectors| selectors.iter().any(selects))
     }
 }

@@ -55,12 +55,18 @@ pub async fn claim(db: &PgPool, worker: WorkerId) -> Result<Option<Claimed>> {
                  AND EXISTS (SELECT FROM workers WHERE id = $1 AND alive_until > now())
                ORDER BY priority, seq LIMIT 1 FOR NO KEY UPDATE OF runs SKIP LOCKED)
            RETURNING runs.id, change_id, attempt, spec AS "spec: RunSpec", queued_at,
-                     repo_id, installation_id, full_name"#,
+                     repo_id, installation_id, full_name,
+                     account_names_of(installation_id) AS "account_names!""#,
         worker.0,
     );
     let claimed = row.fetch_optional(&mut *tx).await?.map(|row| Claimed {
         attempt: Attempt { run: row.id.into(), change: row.change_id.into(), number: row.attempt },
-        repo: Repo { id: row.repo_id.into(), installation_id: row.installation_id.into(), full_name: row.full_name },
+        repo: Repo {
+            id: row.repo_id.into(),
+            installation_id: row.installation_id.into(),
+            full_name: row.full_name,
+            account_names: row.account_names,
+        },
         spec: row.spec,
         queued_at: row.queued_at,
     });

@@ -186,7 +186,8 @@ async fn change_to_match(db: &PgPool, repo: RepoId, number: Option<i64>) -> Resu
 pub async fn repo_of(conn: impl PgExecutor<'_>, run: RunId) -> Result<Option<Repo>> {
     query_as!(
         Repo,
-        "SELECT repos.id, installation_id, full_name FROM repos JOIN runs ON repo_id = repos.id WHERE runs.id = $1",
+        r#"SELECT repos.id, installation_id, full_name, account_names_of(installation_id) AS "account_names!"
+           FROM repos JOIN runs ON repo_id = repos.id WHERE runs.id = $1"#,
         run.0,
     )
     .fetch_optional(conn)

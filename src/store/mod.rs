@@ -5,6 +5,7 @@
 //! run `scripts/queries`. In a column's alias, `!` says that the value is never null, and `: Type` or `: _` gives the
 //! Rust type to decode it into.
 
+pub mod account_names;
 pub mod attempts;
 pub mod audit;
 pub mod backups;

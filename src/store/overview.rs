@@ -29,15 +29,21 @@ pub struct OpenRow {
 }
 
 pub async fn installed(conn: impl PgExecutor<'_>) -> Result<Vec<Repo>> {
-    query_as!(Repo, "SELECT id, installation_id, full_name FROM repos WHERE installed").fetch_all(conn).await
+    query_as!(
+        Repo,
+        r#"SELECT id, installation_id, full_name, account_names_of(installation_id) AS "account_names!"
+           FROM repos WHERE installed"#
+    )
+    .fetch_all(conn)
+    .await
 }
 
 /// The repository of this name. If the name has passed from one repository to another, the one that has the name now.
 pub async fn named(conn: impl PgExecutor<'_>, full_name: &str) -> Result<Option<Repo>> {
     query_as!(
         Repo,
-        "SELECT id, installation_id, full_name FROM repos WHERE lower(full_name) = lower($1)
-         ORDER BY installed DESC, id DESC LIMIT 1",
+        r#"SELECT id, installation_id, full_name, account_names_of(installation_id) AS "account_names!"
+           FROM repos WHERE lower(full_name) = lower($1) ORDER BY installed DESC, id DESC LIMIT 1"#,
         full_name,
     )
     .fetch_optional(conn)

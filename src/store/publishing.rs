@@ -43,6 +43,7 @@ pub struct Pace {
 pub async fn change(conn: impl PgExecutor<'_>, id: ChangeId) -> Result<Change> {
     let row = query!(
         r#"SELECT repo_id, installation_id, full_name, installed, active, number, report AS "report: Report",
+                  account_names_of(installation_id) AS "account_names!",
                   (SELECT pace FROM paces WHERE change_id = $1) AS "pace: Pace",
                   (SELECT max(id) FROM outbox WHERE change_id = $1) AS last_outbox_id, now() AS "now!"
            FROM changes JOIN repos ON repos.id = repo_id WHERE changes.id = $1"#,
@@ -51,7 +52,12 @@ pub async fn change(conn: impl PgExecutor<'_>, id: ChangeId) -> Result<Change> {
     .fetch_one(conn)
     .await?;
     Ok(Change {
-        repo: Repo { id: row.repo_id.into(), installation_id: row.installation_id.into(), full_name: row.full_name },
+        repo: Repo {
+            id: row.repo_id.into(),
+            installation_id: row.installation_id.into(),
+            full_name: row.full_name,
+            account_names: row.account_names,
+        },
         installed: row.installed,
         active: row.active,
         number: row.number.map(IssueNumber),

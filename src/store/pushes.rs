@@ -1,5 +1,6 @@
 //! Who pushed which commits. A commit can name anyone as its author, so only the push's webhook can be trusted.
 
+use chrono::{DateTime, Utc};
 use sqlx::{PgExecutor, Result, query, query_as, query_scalar, types::Json};
 
 use crate::common::ids::{Oid, Person, RepoId};
@@ -13,6 +14,7 @@ pub struct Push {
     pub before: Option<Oid>,
     pub after: Oid,
     pub by: Person,
+    pub received_at: DateTime<Utc>,
 }
 
 impl Push {
@@ -45,7 +47,7 @@ pub async fn insert(
 pub async fn to_refs(conn: impl PgExecutor<'_>, repo: RepoId, references: &[String]) -> Result<Vec<Push>> {
     query_as!(
         Push,
-        r#"SELECT id, ref AS reference, before AS "before: _", after, pusher AS "by: _" FROM pushes
+        r#"SELECT id, ref AS reference, before AS "before: _", after, pusher AS "by: _", received_at FROM pushes
            WHERE repo_id = $1 AND ref = ANY($2) ORDER BY id"#,
         repo.0,
         references,
@@ -63,7 +65,7 @@ pub async fn newest(conn: impl PgExecutor<'_>) -> Result<i64> {
 pub async fn uncounted(conn: impl PgExecutor<'_>, repo: RepoId, reference: &str, newest: i64) -> Result<Vec<Push>> {
     query_as!(
         Push,
-        r#"SELECT id, ref AS reference, before AS "before: _", after, pusher AS "by: _" FROM pushes
+        r#"SELECT id, ref AS reference, before AS "before: _", after, pusher AS "by: _", received_at FROM pushes
            WHERE repo_id = $1 AND ref = $2 AND NOT counted AND id <= $3 ORDER BY id"#,
         repo.0,
         reference,
@@ -85,6 +87,31 @@ pub async fn is_counted(conn: impl PgExecutor<'_>, repo: RepoId, reference: &str
         repo.0,
         reference,
         after.as_str(),
+    )
+    .fetch_one(conn)
+    .await
+}
+
+/// Who moved the ref to the commit `after`, if a webhook has said so.
+pub async fn pusher(conn: impl PgExecutor<'_>, repo: RepoId, reference: &str, after: &Oid) -> Result<Option<Person>> {
+    query_scalar!(
+        r#"SELECT pusher AS "pusher: Person" FROM pushes WHERE repo_id = $1 AND ref = $2 AND after = $3
+           ORDER BY id LIMIT 1"#,
+        repo.0,
+        reference,
+        after.as_str(),
+    )
+    .fetch_optional(conn)
+    .await
+}
+
+/// Records that Terrace is waiting for GitHub to report the commit as a merge. Returns when that wait began.
+pub async fn await_merge(conn: impl PgExecutor<'_>, repo: RepoId, commit: &Oid) -> Result<DateTime<Utc>> {
+    query_scalar!(
+        "INSERT INTO awaited_merges (repo_id, commit) VALUES ($1, $2)
+         ON CONFLICT (repo_id, commit) DO UPDATE SET commit = $2 RETURNING first_seen_at",
+        repo.0,
+        commit.as_str(),
     )
     .fetch_one(conn)
     .await

@@ -24,14 +24,20 @@ pub struct Row {
 
 pub async fn load(conn: impl PgExecutor<'_>, id: RepoId) -> Result<Row> {
     let row = query!(
-        r#"SELECT installation_id, full_name, installed, heard, fetched, repo_state AS "repo_state: RepoState", version
+        r#"SELECT installation_id, full_name, installed, heard, fetched, repo_state AS "repo_state: RepoState", version,
+                  account_names_of(installation_id) AS "account_names!"
            FROM repos WHERE id = $1"#,
         id.0,
     )
     .fetch_one(conn)
     .await?;
     Ok(Row {
-        repo: Repo { id, installation_id: row.installation_id.into(), full_name: row.full_name },
+        repo: Repo {
+            id,
+            installation_id: row.installation_id.into(),
+            full_name: row.full_name,
+            account_names: row.account_names,
+        },
         installed: row.installed,
         heard: row.heard,
         fetched: row.fetched,

@@ -11,6 +11,7 @@ pub async fn apply(db: &PgPool) -> Result<u64> {
             "DELETE FROM pushes
              WHERE received_at < now() - CASE WHEN counted THEN interval '30 days' ELSE interval '400 days' END"
         ),
+        query!("DELETE FROM awaited_merges WHERE first_seen_at < now() - interval '1 day'"),
         query!("DELETE FROM logs WHERE written_at < now() - interval '30 days'"),
         // An applied plan was deleted with its apply's outcome. These are the plans that are old, that belong to a
         // finished change, or that a later plan replaced. If one of them is needed after all, the layer is planned again.

@@ -33,14 +33,29 @@ pub struct Holder<'a> {
 impl<'a> Holder<'a> {
     pub fn of_run(run: &'a Claimed) -> Self {
         let (repo, spec) = (&*run.repo.full_name, &run.spec);
-        let layer = Subject { repo, layer: &spec.layer, dir: &spec.dir, environment: spec.environment.as_deref() };
+        let layer = Subject {
+            repo,
+            account_names: &run.repo.account_names,
+            layer: &spec.layer,
+            dir: &spec.dir,
+            environment: spec.environment.as_deref(),
+        };
         Self { run: run.attempt.run, layer }
     }
 
     /// The layer need not be the run's own: a destroy reads the states of others.
     pub fn for_layer(run: &'a Claimed, layer: &'a Layer) -> Self {
         let (repo, environment) = (&*run.repo.full_name, layer.environment.as_deref());
-        Self { run: run.attempt.run, layer: Subject { repo, layer: &layer.name, dir: &layer.dir, environment } }
+        Self {
+            run: run.attempt.run,
+            layer: Subject {
+                repo,
+                account_names: &run.repo.account_names,
+                layer: &layer.name,
+                dir: &layer.dir,
+                environment,
+            },
+        }
     }
 }
 

@@ -62,7 +62,8 @@ impl Mirrors {
             !matches!(part, "" | "." | "..") && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
         full_name.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name))
-            && (full_name.eq_ignore_ascii_case(&user.full_name) || self.server.platform.module_repos.matches(full_name))
+            && (user.names().any(|own| own.eq_ignore_ascii_case(full_name))
+                || self.server.platform.module_repos.matches(full_name))
     }
 
     /// The path of a mirror whose branches and tags were fetched after `since`. None if the App is not installed on the

@@ -49,9 +49,19 @@ impl Default for Proposal<'_> {
 /// A pull request's place in the merge queue.
 pub struct Queued {
     pull: Pull,
+    by: Person,
     branch: String,
     pub commit: String,
     pub at: super::github::model::Time,
+}
+
+/// A merge that has moved the base branch, while its pull request still reads as open.
+pub struct LateMerge {
+    pull: Pull,
+    by: Person,
+    /// The base's tip before the merge.
+    tip: String,
+    commit: String,
 }
 
 impl Person {
@@ -263,6 +273,27 @@ impl Person {
         })
     }
 
+    pub fn merges_late(self, pull: &Pull, method: MergeMethod) -> LateMerge {
+        reads(pull);
+        let commit = pull.repo.look(|repository| repository.merge_commit(pull.number, method)).unwrap();
+        LateMerge::push(pull, commit, self, self)
+    }
+
+    pub fn assigns(self, pull: &Pull, assignee: Person) {
+        pull.repo.act(|repository| repository.assign(pull.number, assignee.0, self.0));
+    }
+
+    /// Makes a stack of these pull requests, from the bottom up.
+    pub fn stacks(self, pulls: &[&Pull]) {
+        let base = pulls[0].details().base;
+        for pull in pulls {
+            pull.repo.act(|repository| {
+                repository.pull_mut(pull.number).stack_base = Some(base.clone());
+                repository.announce(pull.number, self.0, "stacked", json!({}));
+            });
+        }
+    }
+
     /// Pushes the head to the base with git, which GitHub counts as a merge.
     pub fn fast_forwards(self, pull: &Pull) {
         reads(pull);
@@ -271,11 +302,12 @@ impl Person {
     }
 
     pub fn enqueues(self, pull: &Pull) -> Queued {
+        pull.repo.act(|repository| repository.enqueue(pull.number, self.0));
         let base = pull.details().base;
         let branch = format!("gh-readonly-queue/{base}/pr-{}-{}", pull.number, pull.repo.tip(&base));
         let commit = pull.repo.look(|repository| repository.merge_commit(pull.number, MergeMethod::Merge)).unwrap();
         Queued::BOT.resets(&pull.repo, &branch, &commit);
-        let queued = Queued { pull: pull.clone(), branch, commit, at: now() };
+        let queued = Queued { pull: pull.clone(), by: self, branch, commit, at: now() };
         queued.announce(self, json!({"action": "checks_requested"}));
         queued
     }
@@ -294,9 +326,15 @@ impl Queued {
     const BOT: Person = Person("github-merge-queue[bot]");
 
     pub fn merge(self) {
-        self.pull.repo.act(|repository| repository.land(self.pull.number, &self.commit, Self::BOT.0));
+        self.merge_late().report();
+    }
+
+    /// The queue's bot does the pushing, and whoever enqueued the pull request gets the credit for the merge.
+    pub fn merge_late(self) -> LateMerge {
+        let merge = LateMerge::push(&self.pull, self.commit.clone(), self.by, Self::BOT);
         self.announce(Self::BOT, json!({"action": "destroyed", "reason": "merged"}));
         Self::BOT.deletes_branch(&self.pull.repo, &self.branch);
+        merge
     }
 
     fn announce(&self, sender: Person, mut payload: serde_json::Value) {
@@ -306,6 +344,19 @@ impl Queued {
             "base_sha": self.branch.rsplit('-').next(), "base_ref": format!("refs/heads/{}", self.pull.details().base),
         });
         self.pull.repo.act(|repository| repository.emit("merge_group", sender.0, payload));
+    }
+}
+
+impl LateMerge {
+    fn push(pull: &Pull, commit: String, by: Person, pusher: Person) -> Self {
+        let base = pull.details().base;
+        let tip = pull.repo.tip(&base);
+        pusher.resets(&pull.repo, &base, &commit);
+        Self { pull: pull.clone(), by, tip, commit }
+    }
+
+    pub fn report(self) {
+        self.pull.repo.act(|repository| repository.report_merge(self.pull.number, &self.tip, &self.commit, self.by.0));
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     git::Git,
     github::{
         APP_LOGIN, GitHub,
-        model::{CheckRun, Deployment, Repository, Role, next_id},
+        model::{CheckRun, Deployment, Environment, Repository, Role, WorkflowRun, next_id},
     },
     hcl, tools, wait_for,
 };
@@ -46,8 +46,11 @@ impl Repo {
 
     /// Moves no branch.
     pub fn commit(&self, parent: &str, author: &str, files: Files) -> String {
-        let files = files.replace(hcl::BACKEND, &self.backend_url);
-        self.git().commit(Some(parent), author, &format!("Change {}", next_id()), &files)
+        self.commit_saying(parent, author, &format!("Change {}", next_id()), files)
+    }
+
+    pub fn commit_saying(&self, parent: &str, author: &str, message: &str, files: Files) -> String {
+        self.git().commit(Some(parent), author, message, &files.replace(hcl::BACKEND, &self.backend_url))
     }
 
     pub fn checkout(&self, branch: &str) -> Checkout {
@@ -91,7 +94,11 @@ impl Repo {
     /// Its required reviewers are logins, or teams as `org/slug`.
     pub fn add_environment(&self, name: &str, reviewers: &[&str]) {
         let reviewers = reviewers.iter().map(|name| name.to_string()).collect();
-        self.look(|repository| repository.environments.insert(name.to_owned(), reviewers));
+        self.set_environment(name, Environment { reviewers, ..Environment::default() });
+    }
+
+    pub fn set_environment(&self, name: &str, environment: Environment) {
+        self.look(|repository| repository.environments.insert(name.to_owned(), environment));
     }
 
     /// Stores the content with Git LFS, and gives the pointer to commit.
@@ -137,6 +144,18 @@ impl Repo {
             ..CheckRun::default()
         };
         self.act(|repository| repository.store_check(run, "github-actions[bot]"));
+    }
+
+    /// Moves the commit's run of this workflow, which has no job yet, to that conclusion. None is a queued run.
+    pub fn set_workflow(&self, commit: &str, name: &str, conclusion: Option<&str>) {
+        let (name, commit, conclusion) = (name.to_owned(), commit.to_owned(), conclusion.map(String::from));
+        let run = WorkflowRun { id: next_id(), name, commit, conclusion };
+        self.act(|repository| {
+            let action = if run.conclusion.is_some() { "completed" } else { "requested" };
+            repository.emit("workflow_run", "founder", json!({"action": action, "workflow_run": run.json()}));
+            repository.workflow_runs.retain(|known| (&known.name, &known.commit) != (&run.name, &run.commit));
+            repository.workflow_runs.push(run);
+        });
     }
 
     pub fn check(&self, commit: &str, name: &str) -> Option<CheckRun> {

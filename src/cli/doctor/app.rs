@@ -1,32 +1,43 @@
 //! The checks of `terrace doctor` that concern the GitHub App: its key, permissions, events, installations and
 //! deliveries.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::Checklist;
 use crate::{
-    github::{self, App, Credentials, Identity, Manifest},
+    github::{self, App, Credentials, Identity, InstallationInfo, Manifest},
     server::credentials,
     settings::Settings,
+    store::account_names::AccountNames,
 };
 
 /// The permissions and events that Terrace can do without, each with the feature that needs it. All others in the
 /// manifest are required.
-const OPTIONAL: [(&str, &str); 8] = [
-    ("permission actions", "the rule `github_environment`"),
+const OPTIONAL: [(&str, &str); 9] = [
+    ("permission actions", "the rules `github_environment` and `require: [checks_passed]`"),
     ("permission deployments", "the rule `github_environment`"),
     ("permission merge_queues", "merge queues"),
     ("permission statuses", "`require: [checks_passed]`"),
     ("event merge_group", "merge queues"),
     ("event pull_request_review_thread", "`require: [resolved_threads]`"),
     ("event status", "noticing at once that a commit status has passed"),
+    ("event workflow_run", "noticing at once that a workflow is queued or has finished"),
     ("event repository", "noticing at once that a repository was renamed"),
 ];
 /// GitHub sends these events to every App that can write checks, whether or not the App subscribes to them.
 const IMPLIED_EVENTS: [&str; 2] = ["check_run", "check_suite"];
+const ASK_THE_ACCOUNT: &str = "An owner of that account can put this right, under its installed Apps.";
 
-pub async fn check(checklist: &mut Checklist, settings: &Settings, stored: Option<Credentials>) {
-    let credentials = credentials::resolve(&settings.github, stored);
+/// What the database holds about the App.
+#[derive(Default)]
+pub struct Stored {
+    /// Set if the App was made on the set-up page.
+    pub credentials: Option<Credentials>,
+    pub account_names: AccountNames,
+}
+
+pub async fn check(checklist: &mut Checklist, settings: &Settings, stored: Stored) {
+    let credentials = credentials::resolve(&settings.github, stored.credentials);
     let app = credentials.and_then(|found| found.map(|found| App::new(&settings.github.urls, found)).transpose());
     let fix_key = "Set TERRACE_APP_ID to the App's id, and TERRACE_APP_KEY to a private key from its settings page.";
     let app = match app {
@@ -34,7 +45,7 @@ pub async fn check(checklist: &mut Checklist, settings: &Settings, stored: Optio
         Ok(None) => return checklist.fault("app", "none is configured", "Open the link that `terrace serve` prints."),
         Err(error) => return checklist.fault("app", error, fix_key),
     };
-    match check_with_github(checklist, settings, &app).await {
+    match check_with_github(checklist, settings, &app, &stored.account_names).await {
         Ok(()) => {}
         Err(error) => match error.downcast_ref() {
             Some(github::Error::Rejected { status: 401, .. } | github::Error::NotFound) => {
@@ -55,12 +66,17 @@ pub async fn check(checklist: &mut Checklist, settings: &Settings, stored: Optio
     }
 }
 
-async fn check_with_github(checklist: &mut Checklist, settings: &Settings, app: &App) -> anyhow::Result<()> {
+async fn check_with_github(
+    checklist: &mut Checklist,
+    settings: &Settings,
+    app: &App,
+    account_names: &AccountNames,
+) -> anyhow::Result<()> {
     let public_url = settings.public_url(settings.listen);
     let (identity, manifest) = (app.identity().await?, Manifest::new(&public_url)?);
     checklist.ok("app", format!("GitHub accepts the key of {}", identity.html_url));
     permissions_and_events(checklist, identity, &manifest);
-    installations(checklist, settings, app, identity).await?;
+    installations(checklist, settings, app, identity, account_names).await?;
 
     let expected = format!("{public_url}/webhook");
     match app.webhook_url().await?.unwrap_or_default() {
@@ -101,20 +117,21 @@ async fn installations(
     settings: &Settings,
     app: &App,
     identity: &Identity,
+    account_names: &AccountNames,
 ) -> github::Result<()> {
     let installations = app.installations().await?;
     if installations.is_empty() {
         checklist.fault("installed", "nowhere", format!("Install it at {}/installations/new", identity.html_url));
     }
     for installation in installations {
-        let (account, fix) =
-            (&installation.account, "An owner of that account can put this right, under its installed Apps.");
+        let account = &installation.account;
         if installation.suspended_at.is_some() {
-            checklist.warning("installed", format!("on {account}, but suspended"), fix);
+            checklist.warning("installed", format!("on {account}, but suspended"), ASK_THE_ACCOUNT);
             continue;
         }
         let repos = app.repositories(installation.id).await?;
-        let served = repos.iter().filter(|it| settings.serves(&it.repo.full_name, &identity.owner));
+        let served =
+            repos.iter().filter(|it| settings.serves(&account_names.complete(it.repo.clone()), &identity.owner));
         match served.clone().count() {
             0 => checklist.warning(
                 "installed",
@@ -129,15 +146,35 @@ async fn installations(
             let fix = "Turn on Issues in its settings, if it holds layers.";
             checklist.warning("issues", format!("off in {name}, so no direct push or drift can be approved"), fix);
         }
-        // A personal account has no members, and so cannot grant the permission `members`.
-        let unaccepted: BTreeSet<_> =
-            lacking(&identity.permissions, &installation.permissions).map(|(name, _)| name).collect();
-        if unaccepted.iter().any(|name| *name != "members") {
-            let names = unaccepted.into_iter().collect::<Vec<_>>().join(", ");
-            checklist.fault("installed", format!("{account} has not accepted the permissions {names}"), fix);
+        for former in account_names.of(installation.id).iter().filter(|name| !name.eq_ignore_ascii_case(account)) {
+            let fix = format!(
+                "Terrace takes {former} to mean {account}. Write the new name in TERRACE_REPOS, TERRACE_CONFIG, \
+                 CODEOWNERS and .terrace.yml, since anyone can register the old one."
+            );
+            checklist.warning("installed", format!("{account} used to be called {former}"), fix);
         }
+        acceptance(checklist, identity, &installation);
     }
     Ok(())
+}
+
+/// Finds the App's permissions and events that the installation's account has yet to accept.
+fn acceptance(checklist: &mut Checklist, identity: &Identity, installation: &InstallationInfo) {
+    let account = &installation.account;
+    // A personal account has no members, and so cannot grant the permission `members`.
+    let permissions: Vec<_> = lacking(&identity.permissions, &installation.permissions).map(|(name, _)| name).collect();
+    if permissions.iter().any(|name| *name != "members") {
+        let finding = format!("{account} has not accepted the permissions {}", permissions.join(", "));
+        checklist.fault("installed", finding, ASK_THE_ACCOUNT);
+    }
+    let events: Vec<_> = identity.events.difference(&installation.events).map(String::as_str).collect();
+    if !events.is_empty() {
+        checklist.warning(
+            "installed",
+            format!("{account} has not accepted the events {}", events.join(", ")),
+            ASK_THE_ACCOUNT,
+        );
+    }
 }
 
 /// The wanted permissions that are not given at the wanted level or above.

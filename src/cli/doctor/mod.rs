@@ -6,7 +6,6 @@ mod machine;
 use std::{fmt::Display, process::ExitCode};
 
 use crate::{
-    github::Credentials,
     server::{Database, credentials},
     settings::Settings,
     store,
@@ -30,15 +29,15 @@ pub async fn run(Args { settings }: Args) -> anyhow::Result<ExitCode> {
     let stored = database(&mut checklist, &settings).await.unwrap_or_else(|error| {
         let fix = "Give this command the server's DATABASE_URL, TERRACE_ENCRYPTION_KEY and TERRACE_DATA_DIR.";
         checklist.fault("database", format!("{error:#}"), fix);
-        None
+        app::Stored::default()
     });
     app::check(&mut checklist, &settings, stored).await;
     machine::check(&mut checklist, &settings).await;
     Ok(checklist.close())
 }
 
-/// Checks the database and the workers. Returns the App's credentials, if the set-up page stored them there.
-async fn database(checklist: &mut Checklist, settings: &Settings) -> anyhow::Result<Option<Credentials>> {
+/// Checks the database and the workers. Returns what the database holds about the App.
+async fn database(checklist: &mut Checklist, settings: &Settings) -> anyhow::Result<app::Stored> {
     let database = Database::open(&settings.storage).await?;
     let load = store::metrics::load(&database.pool).await?;
     checklist.ok("database", "it answers, and the encryption key opens it");
@@ -48,7 +47,10 @@ async fn database(checklist: &mut Checklist, settings: &Settings) -> anyhow::Res
             checklist.ok("workers", format!("{workers} alive; {} runs going, {} queued", load.running, load.queued))
         }
     }
-    credentials::stored(&database.pool, &database.keyring).await
+    Ok(app::Stored {
+        credentials: credentials::stored(&database.pool, &database.keyring).await?,
+        account_names: store::account_names::all(&database.pool).await?,
+    })
 }
 
 /// Counts the findings, and prints each at once, since some checks take a while.

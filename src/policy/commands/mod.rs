@@ -21,7 +21,7 @@ pub use self::{
     parse::{Command, CommandComment, Form},
     reviews::new_reviews,
 };
-use super::{Action, Audit, AuditEvent, Reply, Stage, view::View};
+use super::{Access, Action, Audit, AuditEvent, Reply, Stage, view::View};
 
 /// What a command does, and what its author is told. A command that is refused outright is an `Err(Reply)` instead.
 struct Handled {
@@ -74,8 +74,11 @@ pub fn handle_command(view: View, comment: &CommandComment) -> Vec<Edit> {
 
 /// Calls the command's handler. Only people with write access may give commands.
 fn dispatch(view: View, comment: &CommandComment) -> Result<Handled, Reply> {
-    if !view.github.can_write(&comment.by) {
-        return Err(Reply::NeedsWriteAccess);
+    match (view.github.access(&comment.by), &comment.command) {
+        // The denial lapses if GitHub later says that its giver cannot write.
+        (Access::Write, _) | (Access::Unknown, Command::Deny { .. }) => {}
+        (Access::Unknown, _) => return Err(Reply::AccessUnknown),
+        (Access::NoWrite, _) => return Err(Reply::NeedsWriteAccess),
     }
     match &comment.command {
         Command::Help => Err(Reply::Help),

@@ -8,7 +8,7 @@ use super::{
     receipt::{Assessment, still_missing},
 };
 use crate::policy::{
-    Action, ApprovalSource, Audit, AuditEvent, Receipt, Reply, Review, ReviewVerdict, Stage, edits::review::edits,
+    Access, Action, ApprovalSource, Audit, AuditEvent, Receipt, Reply, Review, ReviewVerdict, Stage, edits::review::edits,
     view::View,
 };
 
@@ -18,17 +18,18 @@ pub fn new_reviews(view: View) -> Vec<Edit> {
     let has_subject = view.layers().next().is_some() || edits(view).next().is_some();
     let mut changes = Vec::new();
     for review in view.facts.pull.iter().filter(|_| has_subject).flat_map(|pull| &pull.reviews) {
+        let access = view.github.access(&review.by);
         // GitHub keeps the review, which must not become an approval when its giver gains write access.
-        if review.verdict == ReviewVerdict::Approved && view.github.cannot_write(&review.by) {
+        if review.verdict == ReviewVerdict::Approved && access == Access::NoWrite {
             changes.push(Edit::VoidReview(review.id));
         }
-        if view.change.has_audited_review(review.id) {
+        if access == Access::Unknown || view.change.has_audited_review(review.id) {
             continue;
         }
         changes.push(Edit::MarkReviewAudited(review.id));
         match review.verdict {
             // The review of someone without write access counts for nothing, so it gets no entry.
-            _ if !view.github.can_write(&review.by) => {}
+            _ if access == Access::NoWrite => {}
             ReviewVerdict::Approved => changes.extend(approval(view, review)),
             ReviewVerdict::ChangesRequested => {
                 let layers = view.layers().map(|layer| layer.name.clone()).collect();

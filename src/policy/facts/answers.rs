@@ -25,7 +25,7 @@ pub enum Question {
     OpenThreads,
     /// Which checks of the commit, besides Terrace's own, have not passed.
     OtherChecks,
-    /// Who the required reviewers of this GitHub environment are.
+    /// What the protection rules of this GitHub environment are.
     Environment(String),
 }
 
@@ -37,6 +37,24 @@ pub enum Lookup<T> {
     Missing,
     /// The App lacks this permission.
     Forbidden(String),
+    /// The thing exists, and GitHub answered 404 all the same.
+    Unknown,
+}
+
+impl<T> Lookup<T> {
+    /// False for an answer that a later call may replace, although nobody has changed anything in the repository.
+    fn is_conclusive(&self) -> bool {
+        matches!(self, Self::Found(_) | Self::Missing)
+    }
+}
+
+/// Whether a person may write to the repository.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Write,
+    NoWrite,
+    /// GitHub does not say. Such a person can allow nothing, but what they have forbidden stays forbidden.
+    Unknown,
 }
 
 /// The answers so far. `writes` is keyed by login in lower case, and `environments` by name.
@@ -50,6 +68,23 @@ pub struct Answers {
     pub gates: Gates,
 }
 
+impl Answers {
+    /// Whether GitHub has left a question open, or the App lacked the permission to ask it.
+    pub fn are_inconclusive(&self) -> bool {
+        !(self.writes.values().all(Lookup::is_conclusive)
+            && self.members.values().all(Lookup::is_conclusive)
+            && self.environments.values().all(Lookup::is_conclusive))
+    }
+
+    /// Drops the answers that may have changed without a webhook, so that the policy asks again.
+    pub fn forget_volatile(&mut self) {
+        self.writes.retain(|_, answer| answer.is_conclusive());
+        self.members.retain(|_, answer| answer.is_conclusive());
+        self.environments.clear();
+        self.gates = Gates::default();
+    }
+}
+
 /// The answers that can change without a webhook.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -60,11 +95,26 @@ pub struct Gates {
     pub other_checks: Option<Lookup<Vec<String>>>,
 }
 
-/// The protection rules of a GitHub environment that bear on approvals.
+/// The protection rules of a GitHub environment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Environment {
     pub reviewers: Vec<Owner>,
     pub prevents_self_review: bool,
+    pub branch_policy: BranchPolicy,
+    pub wait_minutes: u32,
+}
+
+/// Which branches may deploy to a GitHub environment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BranchPolicy {
+    #[default]
+    Any,
+    /// Only protected branches may, and these are their names.
+    Protected(BTreeSet<String>),
+    /// Only branches whose name matches one of these patterns may.
+    Patterns(Vec<String>),
 }
 
 /// Reads the answers, and notes each question that has none yet. Such a question reads as `Missing` for the moment. The
@@ -95,7 +145,7 @@ impl<'a> Inquiry<'a> {
         })
     }
 
-    fn access(&self, login: &str) -> &'a Lookup<bool> {
+    fn permission(&self, login: &str) -> &'a Lookup<bool> {
         let login = login.to_lowercase();
         self.ask(self.answers.writes.get(&login), || Question::Writes(login))
     }
@@ -105,13 +155,21 @@ impl<'a> Inquiry<'a> {
         self.ask(self.answers.members.get(&format!("{org}/{slug}")), || Question::Members { org, slug })
     }
 
-    /// Never true for a bot, because only people may approve and give commands.
-    pub fn can_write(&self, person: &Person) -> bool {
-        !person.is_bot() && *self.access(&person.login) == Lookup::Found(true)
+    /// A bot has no write access here, because only people may approve and give commands.
+    pub fn access(&self, person: &Person) -> Access {
+        if person.is_bot() {
+            return Access::NoWrite;
+        }
+        match self.permission(&person.login) {
+            Lookup::Found(true) => Access::Write,
+            Lookup::Found(false) => Access::NoWrite,
+            // A login is also missing once its account has been renamed.
+            Lookup::Missing | Lookup::Forbidden(_) | Lookup::Unknown => Access::Unknown,
+        }
     }
 
-    pub fn cannot_write(&self, person: &Person) -> bool {
-        *self.access(&person.login) == Lookup::Found(false)
+    pub fn can_write(&self, person: &Person) -> bool {
+        self.access(person) == Access::Write
     }
 
     /// Whether it is certain that this owner's approval would not count: the owner is an e-mail address, a person
@@ -119,7 +177,7 @@ impl<'a> Inquiry<'a> {
     pub fn can_never_approve(&self, owner: &Owner) -> bool {
         match owner {
             Owner::Email(_) => true,
-            Owner::User(login) => *self.access(login) == Lookup::Found(false),
+            Owner::User(login) => *self.permission(login) == Lookup::Found(false),
             Owner::Team { org, slug } => {
                 matches!(self.members(org, slug), Lookup::Found(all) if self.nobody_writes(all))
             }
@@ -129,7 +187,7 @@ impl<'a> Inquiry<'a> {
     /// Each person costs a call, and the first usually writes. So each round asks about as many as are known so far.
     fn nobody_writes(&self, logins: &BTreeSet<String>) -> bool {
         let (known, unknown): (Vec<_>, Vec<_>) = logins.iter().partition(|it| self.answers.writes.contains_key(*it));
-        let is_ruled_out = |login: &&String| matches!(self.access(login), Lookup::Found(false) | Lookup::Missing);
+        let is_ruled_out = |login: &&String| matches!(self.permission(login), Lookup::Found(false) | Lookup::Missing);
         known.iter().all(is_ruled_out)
             && unknown.iter().take(known.len().max(1)).all(is_ruled_out)
             && unknown.is_empty()
@@ -150,13 +208,13 @@ impl<'a> Inquiry<'a> {
     pub fn find(&self, owner: &Owner) -> Lookup<()> {
         fn existence<T>(lookup: &Lookup<T>) -> Lookup<()> {
             match lookup {
-                Lookup::Found(_) => Lookup::Found(()),
+                Lookup::Found(_) | Lookup::Unknown => Lookup::Found(()),
                 Lookup::Missing => Lookup::Missing,
                 Lookup::Forbidden(permission) => Lookup::Forbidden(permission.clone()),
             }
         }
         match owner {
-            Owner::User(login) => existence(self.access(login)),
+            Owner::User(login) => existence(self.permission(login)),
             Owner::Team { org, slug } => existence(self.members(org, slug)),
             Owner::Email(_) => Lookup::Missing,
         }

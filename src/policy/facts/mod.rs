@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(super) use self::answers::Inquiry;
-pub use self::answers::{Answers, Environment, Gates, Lookup, Question};
+pub use self::answers::{Access, Answers, BranchPolicy, Environment, Gates, Lookup, Question};
 use super::{ChangeKey, CommandComment, FileEdit, PublicationKey, Stop};
 use crate::{
     common::ids::{Digest, Oid, Person, RunId, StateKey, UserId},
@@ -78,6 +78,7 @@ pub struct Pull {
     pub state: PullState,
     pub draft: bool,
     pub from_fork: bool,
+    /// For a pull request in a stack, the stack's base.
     pub base: String,
     pub head: Oid,
     pub head_branch: String,
@@ -85,6 +86,27 @@ pub struct Pull {
     /// Each person's newest review that is no mere comment, unless it was dismissed.
     pub reviews: Vec<Review>,
     pub pushes: Vec<Push>,
+    #[serde(default)]
+    pub contributions: BTreeSet<Contribution>,
+}
+
+impl Pull {
+    /// Whoever opened the pull request, or has pushed or contributed to a file that `is_relevant`.
+    pub(super) fn authors_of(&self, is_relevant: impl Fn(&String) -> bool) -> BTreeSet<UserId> {
+        let pushes = self.pushes.iter().map(|push| (push.by, &push.paths));
+        let work = pushes.chain(self.contributions.iter().map(|contribution| (contribution.by, &contribution.paths)));
+        let relevant = work.filter(|(_, paths)| paths.as_ref().is_none_or(|paths| paths.iter().any(&is_relevant)));
+        relevant.map(|(by, _)| by).chain([self.author.id]).collect()
+    }
+}
+
+/// Work in a pull request by someone who need not have pushed to it. They asked a coding agent for the work, or did it
+/// in a pull request further down the same stack.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Contribution {
+    pub by: UserId,
+    /// None stands for all files.
+    pub paths: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,7 +114,12 @@ pub struct Pull {
 pub enum PullState {
     Open,
     Closed,
-    Merged { by: Option<Person>, at: DateTime<Utc>, commit: Option<Oid> },
+    /// `by` is None for an auto-merge and for a merge through the queue, which are nobody's approval.
+    Merged {
+        by: Option<Person>,
+        at: DateTime<Utc>,
+        commit: Option<Oid>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

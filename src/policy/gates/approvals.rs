@@ -88,7 +88,7 @@ pub fn why_not_counted(view: View, layer: LayerView, by: &Person, at: DateTime<U
     }
 }
 
-/// Whoever opened the pull request, or pushed to the layer's inputs in it.
+/// Whoever opened the pull request, or pushed or contributed to the layer's inputs in it.
 pub fn pull_authors(view: View, code: &ResolvedLayer) -> BTreeSet<UserId> {
     // The baseline's inputs count too, because a push can delete a file.
     let baseline = view.ledger.get(&code.layer.state).and_then(LayerRecord::baseline_inputs);
@@ -97,10 +97,8 @@ pub fn pull_authors(view: View, code: &ResolvedLayer) -> BTreeSet<UserId> {
     })
 }
 
-pub fn authors_of_files(view: View, is_input: impl Fn(&String) -> bool + Copy) -> BTreeSet<UserId> {
-    let Some(pull) = &view.facts.pull else { return BTreeSet::new() };
-    let pushes = pull.pushes.iter().filter(|push| push.paths.as_ref().is_none_or(|paths| paths.iter().any(is_input)));
-    pushes.map(|push| push.by).chain([pull.author.id]).collect()
+pub fn authors_of_files(view: View, is_relevant: impl Fn(&String) -> bool) -> BTreeSet<UserId> {
+    view.facts.pull.as_ref().map(|pull| pull.authors_of(is_relevant)).unwrap_or_default()
 }
 
 /// The pull request's authors, and those of earlier code that is on the branch and not applied.

@@ -6,7 +6,7 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 
-use super::{Gate, order, request_meets_its_conditions};
+use super::{Gate, environment, order, request_meets_its_conditions};
 use crate::{
     layers::Trigger,
     policy::{
@@ -96,7 +96,8 @@ pub struct Wait {
     pub until: Option<DateTime<Utc>>,
 }
 
-/// What the layer has to wait for: layers that go first, another apply, or word of who pushed. None if nothing.
+/// What the layer has to wait for: layers that go first, another apply, its GitHub environment, or word of who pushed.
+/// None if nothing.
 pub fn wait(view: View, layer: LayerView) -> Option<Wait> {
     let layers = order::awaited_layers(view, layer);
     if !layers.is_empty() {
@@ -105,6 +106,12 @@ pub fn wait(view: View, layer: LayerView) -> Option<Wait> {
     let own_reader = || has_queued_reader(view, layer).then_some(view.facts.key);
     if let Some(change) = order::applying_change(view, layer).or_else(own_reader) {
         return Some(Wait { awaits: Awaits::Apply(change), until: None });
+    }
+    if let Some(name) = environment::awaiting_merge(view, layer) {
+        return Some(Wait { awaits: Awaits::MergeForEnvironment(name), until: None });
+    }
+    if let Some((environment, until)) = environment::running_timer(view, layer) {
+        return Some(Wait { awaits: Awaits::WaitTimer { environment, until }, until: Some(until) });
     }
     let deadline = pusher_deadline(view).filter(|_| needs_approval(layer));
     deadline.map(|deadline| Wait { awaits: Awaits::Pusher, until: Some(deadline) })

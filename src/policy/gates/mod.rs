@@ -4,6 +4,7 @@
 mod approvals;
 pub mod clearance;
 mod conditions;
+pub mod environment;
 mod locks;
 mod opinions;
 pub mod order;
@@ -86,6 +87,7 @@ impl Gate {
                 gate.block(Blocker::Frozen { by: freeze.by.clone(), reason: freeze.reason.clone() });
             }
         }
+        gate.blockers.extend(environment::blockers(view, layer));
         gate.blockers.extend(requirements::unmet(view, layer));
         gate.blockers.extend(requirements::exceeds_cost_limit(layer));
         approvals::weigh(view, layer, time, gate)

@@ -8,7 +8,7 @@ use super::{Gate, tally::Tally};
 use crate::{
     common::ids::{Person, UserId},
     policy::{
-        ApprovalSource, Blocker, PullState, ReviewVerdict,
+        Access, ApprovalSource, Blocker, PullState, ReviewVerdict,
         state::{SelectedLayer, Stance},
         view::{LayerView, View},
     },
@@ -44,13 +44,16 @@ pub fn tally<'a>(view: View<'a>, subject: Subject, until: DateTime<Utc>, gate: &
 }
 
 /// For each writer: their denial if that is their last word on the subject, or else their approvals since they last
-/// denied.
+/// denied. A denial also stands while GitHub does not say whether its giver can write.
 pub fn standing_opinions<'a>(view: View<'a>, subject: Subject) -> Vec<Opinion<'a>> {
     let mut by_person: BTreeMap<UserId, Vec<Opinion>> = BTreeMap::new();
-    for opinion in all_opinions(view, subject).into_iter().filter(|opinion| view.github.can_write(opinion.by)) {
+    for opinion in all_opinions(view, subject) {
         let standing = by_person.entry(opinion.by.id).or_default();
         standing.retain(|earlier| earlier.stance == Stance::Approve && opinion.stance == Stance::Approve);
-        standing.push(opinion);
+        match (view.github.access(opinion.by), opinion.stance) {
+            (Access::Write, _) | (Access::Unknown, Stance::Deny) => standing.push(opinion),
+            (Access::NoWrite, _) | (Access::Unknown, Stance::Approve) => {}
+        }
     }
     by_person.into_values().flatten().collect()
 }

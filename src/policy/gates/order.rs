@@ -3,6 +3,7 @@
 //! A layer's predecessors are the layers that must be applied before it. They may be part of the same change (the pull
 //! request or issue that is being decided), or, once their code is merged, be left to another change.
 
+use super::environment;
 use crate::{
     common::ids::LayerName,
     layers::{Layer, Trigger},
@@ -71,9 +72,12 @@ pub fn applying_change(view: View, layer: LayerView) -> Option<ChangeKey> {
     layer.code.states_relied_on().find_map(|state| view.ledger.get(state)?.busy())
 }
 
-/// When the layer may be applied. A layer is never applied before the merge if a layer ahead of it is not.
+/// When the layer may be applied. A layer is never applied before the merge if its GitHub environment does not admit
+/// the pull request's branch, or if a layer ahead of it is not applied before the merge.
 pub fn trigger(view: View, layer: LayerView) -> Trigger {
-    let is_held_back = || layers_ahead(view, layer).any(|ahead| ahead.code.own_trigger() != Trigger::Approval);
+    let awaits_merge =
+        |it: LayerView| it.code.own_trigger() != Trigger::Approval || environment::awaiting_merge(view, it).is_some();
+    let is_held_back = || awaits_merge(layer) || layers_ahead(view, layer).any(awaits_merge);
     // The layer's own apply outdates the plans of other layers, which must not then hold that very apply back.
     let has_begun = layer.phase().is_applying();
     match layer.code.own_trigger() {

@@ -36,7 +36,7 @@ fn check(view: View, requirement: Requirement) -> Option<Blocker> {
 fn judge<T>(answer: &Lookup<T>, blocker_for: impl FnOnce(Option<&T>) -> Option<Blocker>) -> Option<Blocker> {
     match answer {
         Lookup::Found(found) => blocker_for(Some(found)),
-        Lookup::Missing => blocker_for(None),
+        Lookup::Missing | Lookup::Unknown => blocker_for(None),
         Lookup::Forbidden(permission) => Some(Blocker::MissingPermission(permission.clone())),
     }
 }

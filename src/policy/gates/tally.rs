@@ -108,7 +108,7 @@ impl<'a> Tally<'a> {
             }
             // Earlier rules cannot be edited any more, so an environment that only they name must not block for ever.
             Lookup::Missing if version == RulesVersion::Earlier => {}
-            Lookup::Missing => gate.block(Blocker::NoSuchEnvironment(name.to_owned())),
+            Lookup::Missing | Lookup::Unknown => gate.block(Blocker::NoSuchEnvironment(name.to_owned())),
             Lookup::Forbidden(permission) => gate.block(Blocker::MissingPermission(permission.clone())),
         }
     }
@@ -159,7 +159,7 @@ impl<'a> Tally<'a> {
 
     fn why_not_found(&self, owner: &Owner, rule: &ApprovalRule) -> Option<Blocker> {
         match self.github.find(owner) {
-            Lookup::Found(()) => None,
+            Lookup::Found(()) | Lookup::Unknown => None,
             Lookup::Missing => Some(Blocker::NoSuchOwner { owner: owner.clone(), named_in: rule.clone() }),
             Lookup::Forbidden(permission) => Some(Blocker::MissingPermission(permission)),
         }

@@ -79,6 +79,8 @@ pub enum Reply {
     Help,
     Mistyped(Mistake),
     NeedsWriteAccess,
+    /// GitHub does not say whether the commenter has write access.
+    AccessUnknown,
     /// The word selects no layer of this change (or of the repository, for `plan` and `freeze`).
     NoSuchLayer {
         word: String,

@@ -92,6 +92,11 @@ pub enum Blocker {
         named_in: ApprovalRule,
     },
     NoSuchEnvironment(String),
+    /// The branch policy of this GitHub environment does not admit the branch that the layer deploys from.
+    BranchNotAllowed {
+        environment: String,
+        branch: String,
+    },
     /// The App lacks this permission, which a gate needs.
     MissingPermission(String),
 }

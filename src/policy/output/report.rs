@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -201,6 +202,13 @@ pub enum Awaits {
     /// `terrace apply` or the merge.
     CommentOrMerge,
     Merge,
+    /// The merge, because this GitHub environment does not admit the pull request's branch.
+    MergeForEnvironment(String),
+    /// The end of this GitHub environment's wait timer.
+    WaitTimer {
+        environment: String,
+        until: DateTime<Utc>,
+    },
     /// `terrace apply`, once it is merged.
     MergeThenComment,
     /// `terrace apply`.

@@ -10,7 +10,7 @@ use crate::{
     layers::{Layer, Trigger},
     policy::{
         Awaits, Blocker, IssueState, Progress, Row, ShownPlan, Stage, Status, Why,
-        gates::{self, Gate, clearance, order},
+        gates::{self, Gate, clearance, environment, order},
         scope::ResolvedLayer,
         state::{ChangeLayer, Joined, Phase},
         view::{LayerView, View},
@@ -132,7 +132,9 @@ fn awaited_request(view: View, layer: LayerView) -> Awaits {
     match (order::trigger(view, layer), view.stage) {
         (Trigger::Never, _) => Awaits::Nothing,
         (Trigger::Approval, Stage::Open) => Awaits::CommentOrMerge,
-        (Trigger::Merge, Stage::Open) => Awaits::Merge,
+        (Trigger::Merge, Stage::Open) => {
+            environment::awaiting_merge(view, layer).map_or(Awaits::Merge, Awaits::MergeForEnvironment)
+        }
         (Trigger::Manual, Stage::Open) => Awaits::MergeThenComment,
         _ => Awaits::Comment,
     }

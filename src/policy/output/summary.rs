@@ -71,17 +71,23 @@ pub fn watched_states(view: View) -> BTreeSet<StateKey> {
     view.layers().filter(is_watched).flat_map(|layer| layer.code.states_relied_on()).cloned().collect()
 }
 
-/// When to decide again without a webhook: at the end of the earliest timed wait, or else periodically if a `require`
-/// rule is unmet. None if neither is the case.
-pub fn look_again(view: View, report: &Report) -> Option<LookAgain> {
+/// When to decide again without a webhook.
+pub fn look_again(view: View, report: &Report) -> LookAgain {
     let rows = &report.rows;
     let edit_waits = report.edits.iter().any(|edit| edit.status == EditStatus::AwaitsPusher);
     let waiting = rows.iter().filter(|row| row.status == Status::Waiting).filter_map(|row| view.layer(&row.layer));
-    let end_of_wait = waiting.filter_map(|layer| clearance::wait(view, layer)?.until);
-    let end_of_wait = end_of_wait.chain(clearance::pusher_deadline(view).filter(|_| edit_waits)).min();
-    let is_requirement = |blocker: &Blocker| {
-        matches!(blocker, Blocker::NoLinkedIssue | Blocker::OpenThreads(_) | Blocker::ChecksNotPassed(_))
+    let ends_of_waits = waiting.filter_map(|layer| clearance::wait(view, layer)?.until);
+    let may_end_unreported = |blocker: &Blocker| {
+        use Blocker::{BranchNotAllowed, ChecksNotPassed, MissingPermission, NoLinkedIssue, OpenThreads};
+        matches!(
+            blocker,
+            NoLinkedIssue | OpenThreads(_) | ChecksNotPassed(_) | BranchNotAllowed { .. } | MissingPermission(_)
+        )
     };
-    let has_unmet_requirement = rows.iter().flat_map(|row| &row.blockers).any(is_requirement);
-    end_of_wait.map(LookAgain::At).or(has_unmet_requirement.then_some(LookAgain::Periodically))
+    let is_unfinished = view.stage != Stage::Closed && (!report.edits.is_empty() || rows.iter().any(|row| !row.status.is_done()));
+    LookAgain {
+        at: ends_of_waits.chain(clearance::pusher_deadline(view).filter(|_| edit_waits)).min(),
+        periodically: rows.iter().flat_map(|row| &row.blockers).any(may_end_unreported)
+            || (is_unfinished && view.facts.answers.are_inconclusive()),
+    }
 }

@@ -1,5 +1,6 @@
 //! A request that a layer be applied. It stands until the apply, or until `runs/requests.rs` finds its grounds gone.
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{common::ids::Person, policy::gates::Conditions};
@@ -19,6 +20,9 @@ pub struct Request {
     /// What the rules asked for when the request was made. None until the request is first reviewed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) conditions: Option<Box<Conditions>>,
+    /// When the wait timer of the layer's GitHub environment began to run for this request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) timer_started_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +38,7 @@ pub enum RequestKind {
 
 impl Request {
     pub fn new(kind: RequestKind, by: Option<Person>) -> Self {
-        Self { kind, by, renewed: false, refusals: 0, conditions: None }
+        Self { kind, by, renewed: false, refusals: 0, conditions: None, timer_started_at: None }
     }
 
     pub fn conditions(&self) -> Option<&Conditions> {
@@ -43,6 +47,10 @@ impl Request {
 
     pub fn has_renewed_plan(&self) -> bool {
         self.renewed
+    }
+
+    pub fn timer_started_at(&self) -> Option<DateTime<Utc>> {
+        self.timer_started_at
     }
 
     /// The request after the engine has refused its plan as stale. None once that has happened too often.

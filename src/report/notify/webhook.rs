@@ -21,7 +21,8 @@ const RETRY_PERIOD: TimeDelta = TimeDelta::hours(6);
 /// The messages to store for an action: one for each distinct URL whose `notify` entry matches the event and the layer.
 pub async fn messages(server: &Server, repo: &Repo, number: Option<IssueNumber>, action: &Action) -> Vec<Message> {
     let Action::Notify { event, layer, dir, environment, run } = action else { return Vec::new() };
-    let subject = Subject { repo: &repo.full_name, layer, dir, environment: environment.as_deref() };
+    let account_names = &repo.account_names;
+    let subject = Subject { repo: &repo.full_name, account_names, layer, dir, environment: environment.as_deref() };
     let name = match event {
         Event::Applied => NotifyEvent::Applied,
         Event::ApplyFailed => NotifyEvent::ApplyFailed,

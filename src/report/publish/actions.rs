@@ -7,7 +7,7 @@
 
 use chrono::TimeDelta;
 
-use super::{Publisher, refusal};
+use super::{Publisher, obstacles::Obstacle};
 use crate::{
     common::ids::{IssueNumber, Oid, RunId},
     github::{self, Error},
@@ -48,11 +48,10 @@ impl Publisher<'_> {
         for entry in entries {
             let progress = match self.perform(entry, number).await {
                 Ok(progress) => progress,
-                Err(error) => {
-                    let Some(refusal) = refusal(&error) else { return Err(error) };
-                    self.report_refusal(entry, number, refusal).await?;
-                    Progress::Done
-                }
+                Err(error) => match self.assess(error).await? {
+                    Obstacle::Passing => Progress::Later,
+                    Obstacle::Refusal(refusal) => self.give_up(entry, number, &refusal.to_string()).await?,
+                },
             };
             if matches!(progress, Progress::Done) {
                 self.finish(entry, number).await?;
@@ -63,7 +62,8 @@ impl Publisher<'_> {
 
     async fn perform(&self, entry: &Entry, number: Option<IssueNumber>) -> anyhow::Result<Progress> {
         match (&entry.action, number) {
-            (Action::React(comment), _) => self.github.react(*comment).await?,
+            // The comment's author may have deleted it.
+            (Action::React(comment), _) => github::found(self.github.react(*comment).await)?.unwrap_or_default(),
             (Action::Deployment { run, layer, environment, commit, state }, _) => {
                 let id = self.deployment(*run, layer, environment, commit).await?;
                 self.github.set_deployment_state(id, *state, &self.server.run_url(*run)).await?;
@@ -109,6 +109,7 @@ impl Publisher<'_> {
 
     /// An entry makes one comment at most: the action's own, or the one that says why GitHub refused the action.
     async fn post_once(&self, entry: &Entry, number: IssueNumber, text: String) -> anyhow::Result<()> {
+        self.github.ensure_may_create_content()?;
         let subject = subject(entry);
         if let Some(attempt) = self.once.earlier_attempt(&subject) {
             let marked = |comment: &github::Comment| {
@@ -123,16 +124,16 @@ impl Publisher<'_> {
         self.once.send(&subject, self.github.create_comment(number, &body)).await.map(drop)
     }
 
-    /// Logs that GitHub has refused the action for good, and says so in a comment if people would wait for the action.
-    async fn report_refusal(&self, entry: &Entry, number: Option<IssueNumber>, why: &Error) -> anyhow::Result<()> {
-        tracing::warn!(change.id = %self.id, repo.name = self.context.repo, "an action was dropped: {why}");
-        let Some((number, text)) = number.zip(comments::refusal(&entry.action, &why.to_string())) else {
-            return Ok(());
-        };
-        match self.post_once(entry, number, text).await {
-            Err(error) if refusal(&error).is_some() => Ok(()),
-            result => result,
+    /// Logs that the action cannot be carried out, and says so in a comment if people would wait for the action.
+    async fn give_up(&self, entry: &Entry, number: Option<IssueNumber>, why: &str) -> anyhow::Result<Progress> {
+        if let Some((number, text)) = number.zip(comments::refusal(&entry.action, why))
+            && let Err(error) = self.post_once(entry, number, text).await
+            && let Obstacle::Passing = self.assess(error).await?
+        {
+            return Ok(Progress::Later);
         }
+        tracing::warn!(change.id = %self.id, repo.name = self.context.repo, "an action was dropped: {why}");
+        Ok(Progress::Done)
     }
 
     async fn request_reviews(&self, pull: IssueNumber, owners: &[Owner]) -> github::Result<()> {
@@ -184,8 +185,8 @@ impl Publisher<'_> {
         Ok(id)
     }
 
-    /// Merges for the `automerge` rule. The action is dropped if the pull request is no longer open at `head`, or has
-    /// started over.
+    /// Merges or enqueues for the `automerge` rule. The action is dropped if the pull request is no longer open at
+    /// `head`, or has started over.
     async fn merge(
         &self,
         entry: &Entry,
@@ -208,12 +209,18 @@ impl Publisher<'_> {
         if self.same_head_pulls(report).await?.iter().any(|other| other.checks != passed) {
             return Ok(Progress::Later);
         }
+        let route = self.github.merge_route(pull).await?;
+        if route.base != report.branch {
+            return self
+                .give_up(entry, Some(pull), "that would merge the pull requests below it in its stack too")
+                .await;
+        }
         self.ensure_claim_held().await?;
-        match self.github.merge(pull, head, method).await {
+        match self.github.merge(pull, &route, head, method).await {
             // 409 means that the head has moved on, so this merge is no longer wanted.
             Ok(()) | Err(Error::Rejected { status: 409, .. }) => Ok(Progress::Done),
-            // 405 means that GitHub does not allow the merge, which may change once the required checks have passed.
-            Err(error @ Error::Rejected { status: 405, .. }) => {
+            // GitHub does not allow the merge, which may change once the required checks have passed.
+            Err(error @ Error::Rejected { status: 405 | 422, .. }) => {
                 let waited = self.change.now - outbox::postpone(&self.server.db, entry.id).await?;
                 if waited > MERGE_TIMEOUT {
                     return Err(error.into());

@@ -86,9 +86,25 @@ impl Publisher<'_> {
             self.ensure_claim_held().await?;
             check_runs::save(&self.server.db, self.id, &CheckRun { written: None, ..run.clone() }).await?;
             let update = update(CheckState::Cancelled, &output, &[], self.context.dashboard);
-            self.github.update_check_run(written.id, &update).await?;
+            self.update_known_run(run, written, &update).await?;
         }
         Ok(())
+    }
+
+    /// Updates a run whose memory has been cleared for the write. After a 404 nothing has changed, so the memory is put
+    /// back: a search might not find the new run either, and a second one would be created.
+    async fn update_known_run(
+        &self,
+        run: &CheckRun,
+        known: &Written,
+        update: &CheckUpdate<'_, Annotation>,
+    ) -> anyhow::Result<()> {
+        let result = self.github.update_check_run(known.id, update).await;
+        if result.as_ref().is_err_and(|error| self.may_be_lag(error)) {
+            let unchanged = CheckRun { written: Some(known.clone()), ..run.clone() };
+            check_runs::save(&self.server.db, self.id, &unchanged).await?;
+        }
+        Ok(result?)
     }
 
     /// The run to update, if there is one. None also if another change has left a newer run on the commit: GitHub
@@ -136,9 +152,9 @@ impl Publisher<'_> {
                 if before.text == text || (before.text.is_some() && pace::is_busy(report)) {
                     return Ok(());
                 }
-                (Some(before.id), &[][..])
+                (Some(before), &[][..])
             }
-            Some(before) if before.state == CheckState::InProgress => (Some(before.id), &output.annotations[..]),
+            Some(before) if before.state == CheckState::InProgress => (Some(before), &output.annotations[..]),
             _ => (None, &output.annotations[..]),
         };
         self.ensure_claim_held().await?;
@@ -150,7 +166,7 @@ impl Publisher<'_> {
         let mut batches = unsent.chunks(ANNOTATIONS_PER_REQUEST);
         let first = update(state, output, batches.next().unwrap_or_default(), &url);
         let id = match reused {
-            Some(id) => self.github.update_check_run(id, &first).await.map(|()| id)?,
+            Some(before) => self.update_known_run(&run, &before, &first).await.map(|()| before.id)?,
             None => self.github.create_check_run(self.id, &run.commit, &run.name, &first).await?,
         };
         for batch in batches {

@@ -4,10 +4,12 @@
 
 mod actions;
 mod checks;
+mod obstacles;
 mod summaries;
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{bail, ensure};
-use chrono::TimeDelta;
 
 use super::{once::Once, pace, render};
 use crate::{
@@ -22,10 +24,6 @@ use crate::{
     },
 };
 
-/// When to try again after GitHub refused a write. A refusal lasts until someone grants a permission or changes a
-/// setting, and no webhook tells this change about that.
-const AFTER_REFUSAL: TimeDelta = TimeDelta::minutes(10);
-
 /// One run of the task, for one change.
 struct Publisher<'a> {
     server: &'a Server,
@@ -38,6 +36,8 @@ struct Publisher<'a> {
     /// Keeps a retry from creating a comment, an issue or a deployment twice.
     once: Once<'a>,
     context: render::Context<'a>,
+    /// Set once a write has been put off because of a 404, so that the task fails at its end and is tried again.
+    met_lag: AtomicBool,
 }
 
 /// The `Publish` task.
@@ -64,13 +64,19 @@ pub async fn publish(server: &Server, claim: &Claim) -> anyhow::Result<()> {
         app: app.identity().await?,
         once: Once::load(&server.db, claim, id).await?,
         context: render::Context { repo: &change.repo.full_name, dashboard: &server.public_url, run_url: &run_url },
+        met_lag: AtomicBool::new(false),
     };
     let result = publisher.pass(&entries).await;
     if !claim.holds(&server.db).await? {
         // Another worker took over meanwhile, and a late write of this worker may have replaced a newer one.
         publishing::invalidate_all(&mut *server.db.acquire().await?, id).await?;
     }
-    result
+    result?;
+    ensure!(
+        !publisher.met_lag.load(Ordering::Relaxed),
+        github::Error::lagging("it answered 404 for what should exist")
+    );
+    Ok(())
 }
 
 impl Publisher<'_> {
@@ -90,25 +96,15 @@ impl Publisher<'_> {
         }
 
         let mut summaries = self.summaries().await?;
-        self.tolerate_refusal("summary", self.publish_summary(report, &mut summaries).await).await?;
-        self.tolerate_refusal("checks", self.publish_checks(report).await).await?;
-        self.tolerate_refusal("approval issues", self.publish_approval_issues(report, &mut summaries).await).await?;
+        self.tolerate("summary", self.publish_summary(report, &mut summaries).await).await?;
+        self.tolerate("checks", self.publish_checks(report).await).await?;
+        self.tolerate("approval issues", self.publish_approval_issues(report, &mut summaries).await).await?;
         let pace = pace::after_edit(change.pace.as_ref(), report, new_plan, change.now);
         if pace != change.pace {
             publishing::set_pace(db, self.id, pace.as_ref()).await?;
         }
         self.carry_out(entries, summaries.get(summaries::OWN).map(|own| own.number).or(change.number)).await?;
-        self.tolerate_refusal("closing of issues", self.close_issues(report, &mut summaries).await).await
-    }
-
-    /// Logs a refusal by GitHub and schedules a later try, so that one refused write does not hold up the others.
-    async fn tolerate_refusal(&self, what: &str, result: anyhow::Result<()>) -> anyhow::Result<()> {
-        let Some(refusal) = result.as_ref().err().and_then(refusal) else { return result };
-        tracing::warn!(change.id = %self.id, repo.name = self.context.repo, "GitHub refused the {what}: {refusal}");
-        if self.change.active {
-            tasks::schedule_at(&self.server.db, self.claim.task, self.change.now + AFTER_REFUSAL).await?;
-        }
-        Ok(())
+        self.tolerate("closing of issues", self.close_issues(report, &mut summaries).await).await
     }
 
     /// Called before each write, so that a worker stops once another has taken over its task.
@@ -120,9 +116,4 @@ impl Publisher<'_> {
     fn report(&self) -> Option<&Report> {
         self.change.report.as_ref()
     }
-}
-
-/// The error as GitHub's refusal, if trying again soon would get the same answer.
-fn refusal(error: &anyhow::Error) -> Option<&github::Error> {
-    error.downcast_ref().filter(|error| !matches!(error, github::Error::Unavailable { .. }))
 }

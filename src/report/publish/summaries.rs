@@ -42,6 +42,7 @@ impl Publisher<'_> {
             let Some(key) = attempt.subject.strip_prefix(ISSUE).filter(|key| !all.contains_key(*key)) else { continue };
             let issues = match self.github.issues_by(&self.app.login(), once::since(attempt)).await {
                 Err(error @ github::Error::Unavailable { .. }) => return Err(error.into()),
+                Err(error) if self.may_be_lag(&error) => return Err(error.into()),
                 // If the App cannot read issues, it cannot have opened one.
                 answer => answer.unwrap_or_default(),
             };
@@ -90,7 +91,8 @@ impl Publisher<'_> {
             let summary = self.render(report, Scope::Layer { row, pull }).await?;
             if !self.update(&row.layer, &summary, needed, all).await? && needed {
                 let title = summary::issue_title(report.stage, &row.layer, Some(pull));
-                self.open_issue(&row.layer, &title, &summary, all).await?;
+                // The issues of the other layers can still be edited while none can be opened.
+                self.tolerate("approval issue", self.open_issue(&row.layer, &title, &summary, all).await).await?;
             }
         }
         let left = all.values().filter(|one| one.layer != OWN && !one.closed && row(report, &one.layer).is_none());
@@ -136,14 +138,30 @@ impl Publisher<'_> {
     /// someone has deleted it.
     async fn update(&self, key: &str, summary: &Summary, needed: bool, all: &mut Summaries) -> anyhow::Result<bool> {
         let Some(posted) = all.get_mut(key) else { return Ok(false) };
-        match self.rewrite(posted, summary, needed).await {
-            Err(error) if super::refusal(&error).is_some_and(is_gone) => {
-                publishing::delete_summary(&self.server.db, self.id, key).await?;
-                all.remove(key);
-                Ok(false)
-            }
-            result => result.map(|()| true),
+        let Err(error) = self.rewrite(posted, summary, needed).await else { return Ok(true) };
+        if !self.is_gone(posted, &error).await? {
+            return Err(error);
         }
+        publishing::delete_summary(&self.server.db, self.id, key).await?;
+        all.remove(key);
+        Ok(false)
+    }
+
+    /// Whether the error shows that the summary no longer exists. A 404 alone does not.
+    async fn is_gone(&self, posted: &Posted, error: &anyhow::Error) -> github::Result<bool> {
+        Ok(match error.downcast_ref::<github::Error>() {
+            // An issue answers 410 once it is deleted, and 301 once it is transferred.
+            Some(github::Error::Rejected { status: 301 | 410, .. }) => true,
+            // A comment is invalidated by the webhook that reports its deletion.
+            Some(error @ github::Error::NotFound) if posted.comment_id.is_some() => {
+                posted.is_invalidated() || !self.may_be_lag(error)
+            }
+            Some(error @ github::Error::NotFound) if !self.may_be_lag(error) => {
+                let own_issues = self.github.issues_by(&self.app.login(), DateTime::UNIX_EPOCH).await?;
+                own_issues.iter().all(|issue| issue.number != posted.number)
+            }
+            _ => false,
+        })
     }
 
     /// Edits the summary if its text differs. An invalidated summary is first read back from GitHub.
@@ -209,6 +227,7 @@ impl Publisher<'_> {
     }
 
     async fn open_issue(&self, key: &str, title: &str, summary: &Summary, all: &mut Summaries) -> anyhow::Result<()> {
+        self.github.ensure_may_create_content()?;
         let subject = format!("{ISSUE}{key}");
         let body = summary.text.clone() + &once::tag(self.once.begin(&subject).await?);
         let labels: &[&str] = if self.is_drift() { &["drift"] } else { &[] };
@@ -260,11 +279,6 @@ fn new(key: &str, number: IssueNumber, comment_id: Option<CommentId>) -> Posted 
 
 fn hash(text: &str) -> String {
     Digest::of([text]).to_string()
-}
-
-/// An issue answers 410 once it is deleted, and 301 once it is transferred.
-fn is_gone(error: &github::Error) -> bool {
-    matches!(error, github::Error::NotFound | github::Error::Rejected { status: 301 | 410, .. })
 }
 
 fn row<'a>(report: &'a Report, layer: &str) -> Option<&'a Row> {

@@ -39,6 +39,9 @@ pub fn reply(to: &str, reply: &Reply, stage: Stage, context: &Context) -> String
         Reply::NeedsWriteAccess => {
             "commands and approvals need write access to this repository. Ask someone who has it.".into()
         }
+        Reply::AccessUnknown => {
+            "GitHub does not say whether you have write access, so nothing was done. Comment again in a minute.".into()
+        }
         Reply::NoSuchLayer { word, nearest } if nearest.is_empty() => {
             format!("{} names no layer or current plan here. Use a name or a plan id from the summary.", code(word))
         }
@@ -164,7 +167,9 @@ fn not_counted(layers: &[(LayerName, NotCounted)]) -> String {
     let line = |(cause, layers): (NotCounted, Vec<LayerName>)| {
         let words = match cause {
             NotCounted::TooEarly => "It came before the plan was on show. Read the plan, then approve again.",
-            NotCounted::OwnChange => "You opened this change or pushed to the layer. Someone else has to approve.",
+            NotCounted::OwnChange => {
+                "You opened or asked for this change, or pushed to the layer. Someone else has to approve."
+            }
             NotCounted::NoPlan => "There is no plan to approve. `terrace plan` makes a new one.",
             NotCounted::CheckFailed => "A check has failed on the plan. Fix what it found, then approve the new plan.",
             NotCounted::BeforeSelfApproval => "It came before the rule `self_approval` held. Approve again.",

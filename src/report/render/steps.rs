@@ -170,6 +170,13 @@ fn ready(awaits: &Awaits) -> Option<Advice> {
         Awaits::CommentOrMerge => advice("Comment `terrace apply`, or merge", "No approval is missing."),
         Awaits::Comment => advice("Comment `terrace apply`", "No approval is missing."),
         Awaits::Merge => advice("Merge to apply", "The rules allow no apply before the merge."),
+        Awaits::MergeForEnvironment(_) => {
+            advice("Merge to apply", "The environment's branch policy does not admit this pull request's branch.")
+        }
+        Awaits::WaitTimer { .. } => advice(
+            "Wait for the environment's timer",
+            "The apply starts by itself when the wait timer ends. `terrace cancel` calls it off.",
+        ),
         Awaits::MergeThenComment => {
             advice("Merge, then comment `terrace apply`", "The rules allow an apply only on a comment after the merge.")
         }

@@ -99,6 +99,9 @@ pub fn blocked(blocker: &Blocker) -> String {
         Blocker::CostUnknown { .. } => "as its cost is unknown".into(),
         Blocker::NoSuchOwner { owner, .. } => format!("as {} is unknown", name(owner)),
         Blocker::NoSuchEnvironment(environment) => format!("as the environment {} is unknown", code(environment)),
+        Blocker::BranchNotAllowed { environment, .. } => {
+            format!("by the branch policy of the environment {}", code(environment))
+        }
         Blocker::MissingPermission(_) => "as the App lacks a permission".into(),
     }
 }
@@ -183,6 +186,15 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
             "Create the GitHub environment",
             format!("Add {} in the repository's settings, or correct `github_environment`.", code(environment)),
         ),
+        Blocker::BranchNotAllowed { environment, branch } => advice(
+            "Let the branch deploy to the environment",
+            format!(
+                "The branch policy of {} does not admit {}. An admin can change the policy in the repository's \
+                 settings, or protect the branch if the policy asks for that.",
+                code(environment),
+                code(branch)
+            ),
+        ),
         Blocker::MissingPermission(permission) => advice(
             "Give the App a permission",
             format!("A rule cannot be checked without {}. An admin grants it in the App's settings.", code(permission)),
@@ -238,6 +250,14 @@ pub fn awaits(awaits: &Awaits) -> String {
     match awaits {
         Awaits::CommentOrMerge => "applies on `terrace apply` or on merge".into(),
         Awaits::Merge => "applies on merge".into(),
+        Awaits::MergeForEnvironment(environment) => {
+            format!("to apply on merge, by the branch policy of the environment {}", code(environment))
+        }
+        Awaits::WaitTimer { environment, until } => format!(
+            "for the wait timer of the environment {}, until {}",
+            code(environment),
+            until.format("%Y-%m-%d %H:%M UTC")
+        ),
         Awaits::MergeThenComment => "applies on `terrace apply` after the merge".into(),
         Awaits::Comment => "applies on `terrace apply`".into(),
         Awaits::Nothing => "but only planned, by `apply: never`".into(),

@@ -5,6 +5,7 @@ mod cancelling;
 mod commands;
 mod drift;
 mod emergencies;
+mod github_habits;
 mod intent;
 mod locks;
 mod order;

@@ -41,8 +41,11 @@ fn pem(key: &KeyPair) -> String {
 pub type Permissions = BTreeMap<String, String>;
 
 pub struct App {
+    pub owner: String,
     pub permissions: Permissions,
     pub events: Vec<String>,
+    /// Those of `events` that the installations have yet to accept, and so are not sent.
+    pub unaccepted_events: Vec<String>,
     pub webhook_url: Option<String>,
     pub webhook_secret: String,
     /// Any is accepted while there are none.
@@ -59,8 +62,10 @@ impl App {
     pub fn from_manifest(manifest: &Value, webhook_secret: &str) -> Self {
         let list = |key: &str| serde_json::from_value(manifest[key].clone()).unwrap_or_default();
         Self {
+            owner: ORGANIZATION.to_owned(),
             permissions: serde_json::from_value(manifest["default_permissions"].clone()).unwrap_or_default(),
             events: list("default_events"),
+            unaccepted_events: Vec::new(),
             webhook_url: manifest["hook_attributes"]["url"].as_str().map(String::from),
             webhook_secret: webhook_secret.to_owned(),
             callback_urls: list("callback_urls"),
@@ -70,13 +75,17 @@ impl App {
     pub fn hears(&self, event: &str) -> bool {
         event.starts_with("installation")
             || event.starts_with("check_") && allows(&self.permissions, "checks=write")
-            || self.events.iter().any(|subscribed| subscribed == event)
+            || self.accepted_events().iter().any(|subscribed| *subscribed == event)
+    }
+
+    pub fn accepted_events(&self) -> Vec<&String> {
+        self.events.iter().filter(|event| !self.unaccepted_events.contains(event)).collect()
     }
 
     pub fn json(&self) -> Value {
         json!({
             "id": APP_ID, "slug": APP_SLUG, "name": "Terrace", "client_id": CLIENT_ID, "html_url": "http://127.0.0.1/app",
-            "owner": render::organization(ORGANIZATION), "permissions": self.permissions, "events": self.events,
+            "owner": render::organization(&self.owner), "permissions": self.permissions, "events": self.events,
         })
     }
 }

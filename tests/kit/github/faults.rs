@@ -16,6 +16,8 @@ pub enum Fault {
     Misreport(u16),
     /// A secondary rate limit, with its `Retry-After` in seconds.
     RateLimit(u64),
+    /// The block on creating content, with its `Retry-After` in seconds if it has one.
+    CreationBlock(Option<u64>),
     /// Gives this answer and does nothing.
     Answer(Reply),
     /// Does what was asked, and breaks the connection without an answer.
@@ -36,6 +38,11 @@ impl GitHub {
     /// Spoils the next `times` calls that match a regular expression such as `POST .*/comments$`.
     pub fn fail(&self, calls: &str, times: usize, fault: Fault) {
         self.hub().faults.push(Injected { calls: Regex::new(calls).unwrap(), times, fault });
+    }
+
+    /// Refuses new issues, comments and reactions until `recover`. Reads, edits and check runs go on.
+    pub fn block_creation(&self, retry_after: Option<u64>) {
+        self.fail("POST .*/(issues|comments|reactions)$", usize::MAX, Fault::CreationBlock(retry_after));
     }
 
     /// Holds the next matching call at the gate that is returned.
@@ -101,6 +108,11 @@ impl Fault {
             }
             Self::RateLimit(seconds) => {
                 refusal(403, "You have exceeded a secondary rate limit").with_header("retry-after", seconds)
+            }
+            Self::CreationBlock(retry_after) => {
+                let message = "You have exceeded a secondary rate limit and have been temporarily blocked from content \
+                               creation.";
+                retry_after.iter().fold(refusal(403, message), |reply, wait| reply.with_header("retry-after", wait))
             }
             Self::HangUp => {
                 answer();

@@ -15,7 +15,7 @@ impl Repository {
     pub fn emit(&mut self, event: &'static str, sender: &str, payload: Value) {
         let common = json!({
             "repository": self.json(), "sender": render::user(sender),
-            "installation": {"id": render::installation_id(self.owner())},
+            "installation": {"id": self.installation_id()},
         });
         if self.installed {
             self.events.push((event, merged(payload, common)));
@@ -166,12 +166,30 @@ impl Repository {
     /// Moves the base branch to a commit that holds the pull request. `closed` goes out before `push`.
     pub fn land(&mut self, number: usize, commit: &str, by: &str) {
         let base = self.pull(number).base.clone();
-        let tip = self.branches[&base].clone();
+        self.report_merge(number, &self.branches[&base].clone(), commit, by);
+        self.move_branch(&base, commit, by);
+    }
+
+    /// Has the pull request read as merged by the move of its base from `tip` to `commit`.
+    pub fn report_merge(&mut self, number: usize, tip: &str, commit: &str, by: &str) {
         let commits = self.git.run(&["rev-list", "--topo-order", &format!("{tip}..{commit}")]);
         let pull = self.pull_mut(number);
-        pull.base_commit = tip;
+        (pull.base_commit, pull.is_in_queue) = (tip.to_owned(), false);
         pull.merge = Some(Merge { by: by.to_owned(), at: now(), commits: commits.lines().map(String::from).collect() });
         self.close(number, by);
-        self.move_branch(&base, commit, by);
+    }
+
+    pub fn enqueue(&mut self, number: usize, by: &str) {
+        let pull = self.pull_mut(number);
+        pull.is_in_queue = true;
+        pull.timeline.push(json!({"event": "added_to_merge_queue", "actor": render::user(by)}));
+        self.announce(number, by, "enqueued", json!({}));
+    }
+
+    pub fn assign(&mut self, number: usize, assignee: &str, by: &str) {
+        let pull = self.pull_mut(number);
+        pull.assignees.insert(assignee.to_owned());
+        pull.timeline.push(json!({"event": "assigned", "assignee": render::user(assignee)}));
+        self.announce(number, by, "assigned", json!({"assignee": render::user(assignee)}));
     }
 }

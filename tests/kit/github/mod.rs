@@ -142,6 +142,7 @@ impl GitHub {
         let mut repository = Repository {
             id,
             full_name: full_name.to_owned(),
+            former_name: None,
             site: self.url().to_owned(),
             git,
             default_branch: "main".to_owned(),
@@ -149,8 +150,11 @@ impl GitHub {
             has_issues: true,
             roles: BTreeMap::new(),
             branches: BTreeMap::new(),
+            protected_branches: BTreeSet::new(),
+            queued_branches: BTreeSet::new(),
             issues: Vec::new(),
             checks: Vec::new(),
+            workflow_runs: Vec::new(),
             statuses: BTreeMap::new(),
             environments: BTreeMap::new(),
             deployments: Vec::new(),
@@ -175,6 +179,33 @@ impl GitHub {
             });
             payload[format!("repositories_{action}")] = json!([listed]);
             hub.courier.accept(Delivery::new("installation_repositories", payload));
+        });
+    }
+
+    /// Its repositories still answer to their old names, and its teams do not.
+    pub fn rename_organization(&self, old: &str, new: &str) {
+        self.act(|hub| {
+            let renamed = |name: &str| name.replacen(&format!("{old}/"), &format!("{new}/"), 1);
+            for repository in hub.repositories.iter_mut().filter(|repository| repository.owner() == old) {
+                repository.former_name = Some(repository.full_name.clone());
+                repository.full_name = renamed(&repository.full_name);
+            }
+            hub.teams = hub.teams.iter().map(|(name, members)| (renamed(name), members.clone())).collect();
+            for caller in hub.tokens.values_mut() {
+                if let auth::Caller::Installation(token) = caller
+                    && token.owner == old
+                {
+                    token.owner = new.to_owned();
+                }
+            }
+            if hub.app.owner == old {
+                hub.app.owner = new.to_owned();
+            }
+            let payload = json!({
+                "action": "renamed", "account": render::organization(new), "changes": {"login": {"from": old}},
+                "installation": {"id": hub.installation_json(new)["id"]}, "sender": render::user("founder"),
+            });
+            hub.courier.accept(Delivery::new("installation_target", payload));
         });
     }
 

@@ -42,6 +42,8 @@ pub enum Role {
 pub struct Repository {
     pub id: i64,
     pub full_name: String,
+    /// The name from before its organisation was renamed, to which it still answers.
+    pub former_name: Option<String>,
     /// GitHub's own URL.
     pub site: String,
     pub git: Git,
@@ -51,13 +53,17 @@ pub struct Repository {
     /// By login.
     pub roles: BTreeMap<String, Role>,
     pub branches: BTreeMap<String, String>,
+    pub protected_branches: BTreeSet<String>,
+    /// The branches that take merges only through their merge queue.
+    pub queued_branches: BTreeSet<String>,
     /// Pull requests too. The first is number 1.
     pub issues: Vec<Issue>,
     pub checks: Vec<CheckRun>,
+    /// The runs that have no job, and so no check run.
+    pub workflow_runs: Vec<WorkflowRun>,
     /// The state of each commit's statuses, by context.
     pub statuses: BTreeMap<String, BTreeMap<String, String>>,
-    /// Each one's required reviewers: logins, and teams as `org/slug`.
-    pub environments: BTreeMap<String, Vec<String>>,
+    pub environments: BTreeMap<String, Environment>,
     pub deployments: Vec<Deployment>,
     /// Git LFS objects, by their SHA-256.
     pub large_files: BTreeMap<String, Vec<u8>>,
@@ -123,6 +129,14 @@ pub struct PullRequest {
     pub base_commit: String,
     pub branch: String,
     pub head: String,
+    /// An earlier head that the API goes on showing, unlike webhooks and git.
+    pub stale_head: Option<String>,
+    /// The base of the stack that it is part of.
+    pub stack_base: Option<String>,
+    pub assignees: BTreeSet<String>,
+    pub is_in_queue: bool,
+    /// Assignments, and entries into the merge queue.
+    pub timeline: Vec<Value>,
     pub from_fork: bool,
     pub draft: bool,
     /// Who turned auto-merge on.
@@ -194,6 +208,32 @@ impl CheckRun {
 }
 
 #[derive(Clone, Debug)]
+pub struct WorkflowRun {
+    pub id: i64,
+    pub name: String,
+    pub commit: String,
+    /// None while it is queued, and `action_required` while it waits for a maintainer to allow it.
+    pub conclusion: Option<String>,
+}
+
+/// As on GitHub, none of this holds back a deployment that is made through the API.
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    /// Logins, and teams as `org/slug`.
+    pub reviewers: Vec<String>,
+    pub branches: DeployingBranches,
+    pub wait_minutes: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum DeployingBranches {
+    #[default]
+    All,
+    Protected,
+    Matching(Vec<&'static str>),
+}
+
+#[derive(Clone, Debug)]
 pub struct Deployment {
     pub id: i64,
     pub environment: String,
@@ -210,6 +250,12 @@ impl Repository {
 
     pub fn name(&self) -> &str {
         self.full_name.split_once('/').unwrap().1
+    }
+
+    /// Stays the same when the organisation is renamed.
+    pub fn installation_id(&self) -> i64 {
+        let (first_owner, _) = self.former_name.as_ref().unwrap_or(&self.full_name).split_once('/').unwrap();
+        id_of(&format!("installation on {first_owner}"))
     }
 
     pub fn role(&self, login: &str) -> Role {

@@ -4,11 +4,12 @@ use serde_json::{Value, json};
 
 use super::{
     APP_ID, APP_SLUG,
-    model::{CheckRun, Comment, Deployment, Issue, Repository, Review, Verdict, id_of},
+    model::{CheckRun, Comment, Deployment, Issue, Repository, Review, Verdict, WorkflowRun, id_of},
 };
 
 pub fn user(login: &str) -> Value {
-    json!({"login": login, "id": id_of(login), "type": if login.ends_with("[bot]") { "Bot" } else { "User" }})
+    let is_bot = login.ends_with("[bot]") || login == "Copilot";
+    json!({"login": login, "id": id_of(login), "type": if is_bot { "Bot" } else { "User" }})
 }
 
 pub fn organization(login: &str) -> Value {
@@ -19,10 +20,6 @@ pub fn organization(login: &str) -> Value {
 pub fn team(name: &str) -> Value {
     let slug = name.split_once('/').unwrap().1;
     json!({"id": id_of(name), "slug": slug, "name": slug})
-}
-
-pub fn installation_id(owner: &str) -> i64 {
-    id_of(&format!("installation on {owner}"))
 }
 
 /// Adds the fields of one object to another.
@@ -46,6 +43,16 @@ impl Review {
         json!({
             "id": self.id, "user": user(&self.author), "state": state, "body": "", "commit_id": self.commit,
             "submitted_at": self.at,
+        })
+    }
+}
+
+impl WorkflowRun {
+    pub fn json(&self) -> Value {
+        json!({
+            "id": self.id, "name": self.name, "workflow_id": id_of(&self.name), "check_suite_id": self.id,
+            "head_sha": self.commit, "conclusion": self.conclusion,
+            "status": if self.conclusion.is_some() { "completed" } else { "queued" },
         })
     }
 }
@@ -109,6 +116,8 @@ impl Repository {
             "draft": pull.draft, "auto_merge": pull.auto_merge.as_ref().map(|by| json!({"enabled_by": user(by)})),
             "head": {"ref": pull.branch, "sha": pull.head, "repo": if pull.from_fork { fork } else { self.json() }},
             "base": {"ref": pull.base, "sha": pull.base_commit, "repo": self.json()},
+            "stack": pull.stack_base.as_ref().map(|base| json!({"base": {"ref": base}})),
+            "assignees": pull.assignees.iter().map(|login| user(login)).collect::<Value>(),
             "merged_at": pull.merge.as_ref().map(|merge| merge.at),
             "merge_commit_sha": pull.merge.as_ref().map(|merge| &merge.commits[0]),
             "requested_reviewers": people.into_iter().map(|login| user(login)).collect::<Value>(),

@@ -5,6 +5,8 @@
 //! when an apply starts or ends. The layer's own apply must not look like someone else's, so the new value is copied
 //! into the basis, the record of what the plan took for granted.
 
+use chrono::{DateTime, Utc};
+
 use super::{ChangeLayer, EarlierPlan};
 use crate::{
     common::ids::{Digest, RunId},
@@ -33,6 +35,13 @@ pub enum ApplyEnd {
 }
 
 impl ChangeLayer {
+    /// Starts the wait timer of the layer's GitHub environment for the present request, or with None stops the timer.
+    pub fn set_timer_start(&mut self, at: Option<DateTime<Utc>>) {
+        if let Some(request) = &mut self.request {
+            request.timer_started_at = at;
+        }
+    }
+
     pub fn request_apply(&mut self, request: Request) {
         self.request = Some(request);
     }

@@ -129,6 +129,7 @@ fn every_blocker() {
         Blocker::NoSuchOwner { owner: sre(), named_in: ApprovalRule::Approvers },
         Blocker::NoSuchEnvironment("aws-prod".into()),
         Blocker::MissingPermission("members=read".into()),
+        Blocker::BranchNotAllowed { environment: "aws-prod".into(), branch: "main".into() },
     ];
     let row = |(n, blocker)| Row { blockers: vec![blocker], ..bare(&format!("app{n}"), Status::Blocked) };
     assert_snapshot!(summary(&report(blockers.into_iter().enumerate().map(row).collect())));
@@ -160,6 +161,8 @@ fn every_opening() {
         awaits(Status::Ready, Awaits::Nothing),
         awaits(Status::Waiting, Awaits::Apply(ChangeKey::Pull(IssueNumber(12)))),
         awaits(Status::Waiting, Awaits::Pusher),
+        awaits(Status::Ready, Awaits::MergeForEnvironment("aws-prod".into())),
+        awaits(Status::Waiting, Awaits::WaitTimer { environment: "aws-prod".into(), until: Default::default() }),
         at(Stage::Merged, Status::Applied),
         at(Stage::Merged, Status::Superseded),
         at(Stage::Closed, Status::Cancelled),
@@ -200,6 +203,7 @@ fn every_reply() {
     let replies = [
         Reply::Help,
         Reply::NeedsWriteAccess,
+        Reply::AccessUnknown,
         Reply::NoSuchLayer { word: word("ap"), nearest: vec![word("app"), word("api")] },
         Reply::NoSuchLayer { word: word("0badcafe"), nearest: Vec::new() },
         Reply::NoLayers,

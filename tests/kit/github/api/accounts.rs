@@ -12,7 +12,7 @@ use crate::kit::{
         APP_ID, APP_SLUG, Attempt, Hub,
         auth::{Caller, InstallationToken, Permissions, allows},
         model::{Repository, Role, id_of, now},
-        render::{self, installation_id, merged},
+        render::{self, merged},
     },
     http::{Reply, Request},
 };
@@ -81,17 +81,18 @@ impl Hub {
     }
 
     pub fn installation_json(&self, owner: &str) -> Value {
+        let repository = self.repositories.iter().find(|repository| repository.owner() == owner).unwrap();
         json!({
-            "id": installation_id(owner), "account": render::organization(owner), "app_id": APP_ID, "app_slug": APP_SLUG,
-            "permissions": self.app.permissions, "events": self.app.events, "repository_selection": "selected",
+            "id": repository.installation_id(), "account": render::organization(owner), "app_id": APP_ID, "app_slug": APP_SLUG,
+            "permissions": self.app.permissions, "events": self.app.accepted_events(), "repository_selection": "selected",
             "suspended_at": null, "html_url": format!("{}/organizations/{owner}/settings/installations", self.site),
         })
     }
 
     /// The account of an installation.
     fn installed_on(&self, id: &str) -> Result<String, Refusal> {
-        let mut owners = self.repositories.iter().map(Repository::owner);
-        owners.find(|owner| installation_id(owner).to_string() == id).map(String::from).ok_or_else(not_found)
+        let repository = self.repositories.iter().find(|repository| repository.installation_id().to_string() == id);
+        Ok(repository.ok_or_else(not_found)?.owner().to_owned())
     }
 
     fn grant(&mut self, installation: &str, wish: &Value) -> Answer {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Answer, Refusal, Scope, created, invalid, not_found, ok, page, refusal, required, unknown_route};
 use crate::kit::github::{
     APP_ID, APP_LOGIN, APP_SLUG,
-    model::{CheckRun, Repository, next_id},
+    model::{CheckRun, Repository, WorkflowRun, next_id},
 };
 
 const CONCLUSIONS: [&str; 7] =
@@ -39,6 +39,7 @@ impl Scope<'_> {
             ("GET", ["check-runs", id]) => ok(self.repository.check_json(self.check(id)?)),
             ("GET", ["check-runs", id, "annotations"]) => self.list(self.check(id)?.annotations.clone()),
             ("GET", ["commits", commit, "check-runs"]) => self.list_checks(&self.commit(commit)?),
+            ("GET", ["commits", commit, "check-suites"]) => self.list_suites(&self.commit(commit)?),
             ("GET", ["actions", "runs"]) => self.list_workflow_runs(),
             ("GET", ["commits", commit, "status"]) => self.combined_status(&self.commit(commit)?),
             _ => Err(unknown_route()),
@@ -73,8 +74,23 @@ impl Scope<'_> {
             .checks
             .iter()
             .filter(|run| self.request.parameter("head_sha").as_ref() == Some(&run.commit));
-        let runs = jobs.filter_map(|run| Some(json!({"workflow_id": run.workflow?, "check_suite_id": run.id})));
-        page(self.request, Some("workflow_runs"), runs.collect())
+        let with_a_job = jobs.filter_map(|job| {
+            let (name, conclusion) = (format!("Workflow {}", job.workflow?), job.conclusion.clone());
+            Some(WorkflowRun { id: job.id, name, commit: job.commit.clone(), conclusion })
+        });
+        let runs = with_a_job.chain(self.jobless_runs(&self.request.parameter("head_sha").unwrap_or_default()));
+        page(self.request, Some("workflow_runs"), runs.map(|run| run.json()).collect())
+    }
+
+    fn jobless_runs(&self, commit: &str) -> Vec<WorkflowRun> {
+        self.repository.workflow_runs.iter().filter(|run| run.commit == commit).cloned().collect()
+    }
+
+    /// Only the suites of workflow runs without a job.
+    fn list_suites(&self, commit: &str) -> Answer {
+        self.token.require("checks=read")?;
+        let suite = |run: &WorkflowRun| json!({"id": run.id, "app": {"slug": "github-actions"}});
+        page(self.request, Some("check_suites"), self.jobless_runs(commit).iter().map(suite).collect())
     }
 
     fn combined_status(&self, commit: &str) -> Answer {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Answer, Scope, created, invalid, not_found, ok, page, refusal, required, unknown_route};
 use crate::kit::github::{
-    model::{Deployment, id_of, next_id},
+    model::{DeployingBranches, Deployment, Environment, id_of, next_id},
     render,
 };
 
@@ -24,6 +24,12 @@ impl Scope<'_> {
             }
             ("GET", ["environments", name]) => {
                 ok(environment(self.repository.environments.get_key_value(*name).ok_or_else(not_found)?))
+            }
+            ("GET", ["environments", name, "deployment-branch-policies"]) => {
+                let branches = &self.repository.environments.get(*name).ok_or_else(not_found)?.branches;
+                let DeployingBranches::Matching(patterns) = branches else { return Err(not_found()) };
+                let policies = patterns.iter().map(|pattern| json!({"name": pattern, "type": "branch"}));
+                page(self.request, Some("branch_policies"), policies.collect())
             }
             ("GET", ["deployments"]) => {
                 let filters = ["sha", "ref", "task", "environment"].map(|name| (name, self.request.parameter(name)));
@@ -69,16 +75,20 @@ impl Scope<'_> {
     }
 }
 
-fn environment((name, reviewers): (&String, &Vec<String>)) -> Value {
+fn environment((name, environment): (&String, &Environment)) -> Value {
+    let Environment { reviewers, branches, wait_minutes } = environment;
     let reviewer = |name: &String| match name.contains('/') {
         true => json!({"type": "Team", "reviewer": render::team(name)}),
         false => json!({"type": "User", "reviewer": render::user(name)}),
     };
-    let mut rules = vec![json!({"id": 1, "type": "wait_timer", "wait_timer": 0})];
+    let mut rules = vec![json!({"id": 1, "type": "wait_timer", "wait_timer": wait_minutes})];
     if !reviewers.is_empty() {
         let reviewers: Value = reviewers.iter().map(reviewer).collect();
         rules
             .push(json!({"id": 2, "type": "required_reviewers", "prevent_self_review": false, "reviewers": reviewers}));
     }
-    json!({"id": id_of(name), "name": name, "protection_rules": rules})
+    let is_protected = *branches == DeployingBranches::Protected;
+    let policy = (*branches != DeployingBranches::All)
+        .then(|| json!({"protected_branches": is_protected, "custom_branch_policies": !is_protected}));
+    json!({"id": id_of(name), "name": name, "protection_rules": rules, "deployment_branch_policy": policy})
 }

@@ -1,11 +1,15 @@
-//! The two things about a pull request that only GraphQL tells. The query is searched for them, not parsed.
+//! What only GraphQL tells about a pull request, and its way into the merge queue. The query is searched, not parsed.
 
 use regex::Regex;
 use serde_json::{Value, json};
 
 use super::{Answer, ok, unknown_route};
 use crate::kit::{
-    github::{Hub, auth::Caller},
+    github::{
+        APP_LOGIN, Hub,
+        auth::{Caller, InstallationToken},
+        model::{PullRequest, Repository, id_of},
+    },
     http::Request,
 };
 
@@ -14,6 +18,9 @@ impl Hub {
         let Caller::Installation(token) = self.caller(request)? else { return Err(unknown_route()) };
         let body = request.json();
         let query = Query { text: body["query"].as_str().unwrap_or_default(), variables: &body["variables"] };
+        if query.text.contains("enqueuePullRequest") {
+            return self.enqueue(&token, &query);
+        }
         let (owner, name) = (query.argument("repository", "owner"), query.argument("repository", "name"));
         let number = query.argument("pullRequest", "number").as_u64().ok_or_else(unknown_route)? as usize;
         let repository = self.reached(&token, &format!("{}/{}", owner.as_str().unwrap(), name.as_str().unwrap()))?;
@@ -33,12 +40,54 @@ impl Hub {
                 answer.insert(field.to_owned(), query.connection(field, nodes).ok_or_else(unknown_route)?);
             }
         }
+        if query.text.contains("commits") {
+            let commits = commits_with_co_authors(repository, pull);
+            answer.insert("commits".to_owned(), query.connection("commits", commits).ok_or_else(unknown_route)?);
+        }
+        if query.text.contains("isMergeQueueEnabled") {
+            let route = json!({
+                "id": format!("{}#{number}", repository.full_name), "baseRefName": pull.base,
+                "isMergeQueueEnabled": repository.queued_branches.contains(&pull.base),
+                "isInMergeQueue": pull.is_in_queue,
+            });
+            answer.extend(route.as_object().unwrap().clone());
+        }
         if answer.is_empty() {
             Err(unknown_route())
         } else {
             ok(json!({"data": {"repository": {"pullRequest": answer}}}))
         }
     }
+
+    /// As everywhere in GraphQL, a refusal comes with the status 200.
+    fn enqueue(&mut self, token: &InstallationToken, query: &Query) -> Answer {
+        let refusal = |kind: &str, message: &str| ok(json!({"errors": [{"type": kind, "message": message}]}));
+        if token.require("contents=write").is_err() {
+            return refusal("FORBIDDEN", "Resource not accessible by integration");
+        }
+        let id = query.argument("enqueuePullRequest", "pullRequestId");
+        let (full_name, number) = id.as_str().and_then(|id| id.split_once('#')).ok_or_else(unknown_route)?;
+        let (repository, number) = (self.reached(token, full_name)?.id, number.parse().unwrap());
+        let repository = self.repository(repository);
+        let pull = repository.pull(number);
+        if pull.is_in_queue || query.argument("enqueuePullRequest", "expectedHeadOid") != pull.head {
+            return refusal("UNPROCESSABLE", "The pull request cannot be added to the queue");
+        }
+        repository.enqueue(number, APP_LOGIN);
+        ok(json!({"data": {"enqueuePullRequest": {"mergeQueueEntry": {"id": id}}}}))
+    }
+}
+
+/// Everyone's address is their login at `example.com`.
+fn commits_with_co_authors(repository: &Repository, pull: &PullRequest) -> Vec<Value> {
+    let co_author = Regex::new(r"(?im)^co-authored-by:.*<((\w+)@example\.com)>").unwrap();
+    let messages = repository.git.run(&["log", "-z", "--format=%B", &format!("{}..{}", pull.base_commit, pull.head)]);
+    let commit = |message: &str| {
+        let found = co_author.captures_iter(message);
+        let authors: Value = found.map(|it| json!({"email": &it[1], "user": {"databaseId": id_of(&it[2])}})).collect();
+        json!({"commit": {"authors": {"nodes": authors}}})
+    };
+    messages.split_terminator('\0').map(commit).collect()
 }
 
 struct Query<'a> {

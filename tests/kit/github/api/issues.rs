@@ -79,6 +79,7 @@ impl Scope<'_> {
         match (method, path) {
             ("GET", []) => ok(self.repository.issue_json(issue)),
             ("PATCH", []) => self.edit_issue(number),
+            ("GET", ["timeline"]) => self.list(issue.pull.iter().flat_map(|pull| pull.timeline.clone()).collect()),
             ("GET", ["comments"]) => {
                 let comments = issue.comments.iter().filter(|comment| comment.body.updated_at() >= self.since());
                 self.list(comments.map(|comment| self.repository.comment_json(issue, comment)).collect())

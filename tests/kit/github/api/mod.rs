@@ -124,6 +124,14 @@ impl Scope<'_> {
         page(self.request, None, items)
     }
 
+    fn list_branches(&self) -> Answer {
+        self.token.require("contents=read")?;
+        let is_protected = |name: &String| self.repository.protected_branches.contains(name);
+        let only_protected = self.request.parameter("protected").as_deref() == Some("true");
+        let names = self.repository.branches.keys().filter(|name| !only_protected || is_protected(name));
+        self.list(names.map(|name| json!({"name": name, "protected": is_protected(name)})).collect())
+    }
+
     /// The number of an issue or a pull request that exists.
     fn number(&self, text: &str) -> Result<usize, Refusal> {
         text.parse().ok().filter(|number| (1..=self.repository.issues.len()).contains(number)).ok_or_else(not_found)
@@ -153,7 +161,10 @@ impl Hub {
     }
 
     fn named(&self, full_name: &str) -> Result<&Repository, Refusal> {
-        self.repositories.iter().find(|found| found.full_name.eq_ignore_ascii_case(full_name)).ok_or_else(not_found)
+        let answers_to = |found: &&Repository| {
+            found.former_name.iter().chain([&found.full_name]).any(|name| name.eq_ignore_ascii_case(full_name))
+        };
+        self.repositories.iter().find(answers_to).ok_or_else(not_found)
     }
 
     fn reached(&self, token: &InstallationToken, full_name: &str) -> Result<&Repository, Refusal> {
@@ -174,6 +185,7 @@ impl Hub {
         let mut scope = Scope { request, body: request.json(), token, repository: self.repository(id) };
         match path {
             [] if request.method == "GET" => ok(scope.repository.json()),
+            ["branches"] if request.method == "GET" => scope.list_branches(),
             ["issues", path @ ..] => scope.issues_route(path),
             ["pulls", ..] | ["commits", _, "pulls"] => scope.pulls_route(path),
             ["check-runs" | "commits" | "actions", ..] => scope.checks_route(path),

@@ -21,7 +21,14 @@ impl Scope<'_> {
                 })
             }
             ("GET", ["commits", commit, "pulls"]) => self.pulls_of(&self.commit(commit)?),
-            ("GET", ["pulls", number]) => ok(self.repository.pull_json(self.pull(number)?)),
+            ("GET", ["pulls", number]) => {
+                let number = self.pull(number)?;
+                let mut pull = self.repository.pull_json(number);
+                if let Some(stale_head) = &self.repository.pull(number).stale_head {
+                    pull["head"]["sha"] = json!(stale_head);
+                }
+                ok(pull)
+            }
             ("GET", ["pulls", number, "reviews"]) => {
                 self.list(self.repository.pull(self.pull(number)?).reviews.iter().map(Review::json).collect())
             }
@@ -83,6 +90,9 @@ impl Scope<'_> {
         let pull = self.repository.pull(number);
         if self.body["sha"].as_str().is_some_and(|expected| expected != pull.head) {
             return Err(refusal(409, "Head branch was modified. Review and try the merge again.").into());
+        }
+        if self.repository.queued_branches.contains(&pull.base) {
+            return Err(refusal(405, "Changes must be made through the merge queue").into());
         }
         let ready = !pull.draft && self.repository.issue(number).closed_at.is_none();
         let Some(commit) = self.repository.merge_commit(number, method).filter(|_| ready) else {

@@ -157,6 +157,7 @@ impl World {
             updated_at: pull.state_changed_at,
             reviews: reviews.collect(),
             pushes: pushes.collect(),
+            contributions: Default::default(),
         };
         sabotage::pull(self.terrace.taken_out, index, &mut read);
         read
@@ -297,6 +298,7 @@ impl World {
             _ => Lookup::Found(policy::Environment {
                 reviewers: vec![owner(Person::Erin)],
                 prevents_self_review: environment == Environment::NoSelfReview,
+                ..policy::Environment::default()
             }),
         }
     }

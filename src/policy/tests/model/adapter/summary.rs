@@ -55,6 +55,7 @@ fn gate_of_blocker(blocker: &Blocker, stop: Option<&Stop>) -> Option<Gate> {
         Blocker::NoSuchOwner { .. } => Gate::NoSuchOwner,
         Blocker::NoSuchEnvironment(_) => Gate::NoSuchEnvironment,
         Blocker::MissingPermission(_) => Gate::MissingPermission,
+        Blocker::BranchNotAllowed { .. } => unreachable!("the model's environments admit every branch"),
     })
 }
 
@@ -93,5 +94,8 @@ fn gate_of_wait(awaits: &Awaits) -> Gate {
         Awaits::Layers(_) => Gate::Order,
         Awaits::Apply(_) | Awaits::StateLock(_) => Gate::OtherApply,
         Awaits::Pusher => Gate::PusherIsKnown,
+        Awaits::MergeForEnvironment(_) | Awaits::WaitTimer { .. } => {
+            unreachable!("the model's environments have no branch policy and no wait timer")
+        }
     }
 }
