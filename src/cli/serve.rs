@@ -35,7 +35,7 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
     tokio::spawn(
         signalled.map(|()| tracing::info!("Terrace takes no more work, and stops once its applies have ended")),
     );
-    let platform = settings.storage.platform()?;
+    let platform = settings.platform()?;
     let listener = TcpListener::bind(settings.listen)
         .await
         .with_context(|| format!("cannot listen on TERRACE_LISTEN, {}", settings.listen))?;

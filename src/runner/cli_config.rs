@@ -11,6 +11,7 @@ use super::pattern;
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"("(?:[^"\\]|\\.)*")|#.*|//.*|/\*(?s:.*?)\*/"#));
 static MIRROR: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\bfilesystem_mirror\b[^}]*?\bpath"?\s*[=:]\s*"([^"]+)""#));
 static DOWNLOADS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\b(direct|network_mirror|oci_mirror)"?[\s=:]*[{\[]"#));
+static CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\bcredentials(_helper)?"?[\s=:]*["{]"#));
 
 #[derive(Debug, Default, PartialEq)]
 pub struct CliConfig {
@@ -20,6 +21,8 @@ pub struct CliConfig {
     offline: bool,
     /// Whether the file has a `plugin_cache_dir`, whose folder the sandbox would refuse.
     pub sets_plugin_cache: bool,
+    /// Whether the file gives the engine tokens for registries or remote backends.
+    pub has_credentials: bool,
 }
 
 impl CliConfig {
@@ -43,7 +46,12 @@ impl CliConfig {
         let text = COMMENT.replace_all(text, "$1");
         let mirrors: Vec<PathBuf> = MIRROR.captures_iter(&text).map(|found| found[1].into()).collect();
         let offline = !mirrors.is_empty() && !DOWNLOADS.is_match(&text);
-        Self { mirrors, offline, sets_plugin_cache: text.contains("plugin_cache_dir") }
+        Self {
+            mirrors,
+            offline,
+            sets_plugin_cache: text.contains("plugin_cache_dir"),
+            has_credentials: CREDENTIALS.is_match(&text),
+        }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
@@ -66,9 +74,10 @@ mod tests {
     fn finds_mirrors_but_not_those_in_comments() {
         let text = "provider_installation {\r\n  filesystem_mirror {\r\n    include = [\"a/*/*\"]\r\n    path = \"/srv/#1\"\r\n  }\r\n\
                     # direct {}\r\n /* filesystem_mirror { path = \"/old\" } */\r\n}\r\n";
-        let offline = CliConfig { mirrors: vec!["/srv/#1".into()], offline: true, sets_plugin_cache: false };
+        let offline = CliConfig { mirrors: vec!["/srv/#1".into()], offline: true, ..CliConfig::default() };
 
         assert_eq!(CliConfig::parse(text), offline);
+        assert!(CliConfig::parse("credentials \"app.terraform.io\" { token = \"x\" }").has_credentials);
         assert_eq!(CliConfig::parse(&text.replace("# direct", "direct")), CliConfig { offline: false, ..offline });
     }
 }

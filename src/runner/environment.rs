@@ -10,6 +10,7 @@ use std::{
 use globset::{Glob, GlobSetBuilder};
 
 use super::Confinement;
+use crate::settings::Phase;
 
 /// Inherited without being asked for, and readable if they name a file or a folder.
 const PATHS: &[&str] = &[
@@ -49,19 +50,30 @@ pub fn inherited(
         globs.add(Glob::new(pattern)?);
     }
     let globs = globs.build()?;
-    let passes = |name: &str, value: &OsStr| {
+    let server: BTreeMap<_, _> = server.collect();
+    let is_for_one_phase = |name: &str, value: &OsString| {
+        let setting = |phase: &Phase| OsString::from(format!("{}{name}", phase.variable_prefix()));
+        Phase::ALL.iter().any(|phase| server.get(&setting(phase)) == Some(value))
+    };
+    let passes = |name: &str, value: &OsString| {
         if name.starts_with("TERRACE_") || name.starts_with("DATABASE_URL") {
             return false;
         }
-        let named = PATHS.contains(&name)
-            || PLAIN.iter().any(|plain| plain.eq_ignore_ascii_case(name))
-            || confinement.pass_env.iter().any(|passed| passed == name);
+        let named = always_passes(name) || confinement.pass_env.iter().any(|passed| passed == name);
         // A wide glob must not hand the apply credentials to every plan.
         // PGPASSWORD may be the password of Terrace's own database.
-        let secret = name == "PGPASSWORD" || confinement.secrets.iter().any(|secret| value == secret.as_str());
+        let secret = name == "PGPASSWORD"
+            || confinement.secrets.iter().any(|secret| value == secret.as_str())
+            || is_for_one_phase(name, value);
         named || (globs.is_match(name) && !secret)
     };
-    Ok(server.filter(|(name, value)| name.to_str().is_some_and(|name| passes(name, value))).collect())
+    let passed = server.iter().filter(|(name, value)| name.to_str().is_some_and(|name| passes(name, value)));
+    Ok(passed.map(|(name, value)| (name.clone(), value.clone())).collect())
+}
+
+/// Whether runs inherit the variable even if `TERRACE_PASS_ENV` does not list it.
+pub fn always_passes(name: &str) -> bool {
+    PATHS.contains(&name) || PLAIN.iter().any(|plain| plain.eq_ignore_ascii_case(name))
 }
 
 /// The files and folders that inherited variables name.
@@ -84,6 +96,8 @@ mod tests {
             ("TF_VAR_named", "secret"),
             ("https_proxy", "proxy"),
             ("OTHER", "other"),
+            ("TERRACE_APPLY_ENV_TOKEN", "may-write"),
+            ("TOKEN", "may-write"),
         ];
         let confinement = Confinement {
             pass_env: ["T*", "D*", "TF_VAR_named", "TERRACE_APP_KEY"].map(String::from).into(),

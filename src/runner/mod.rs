@@ -7,7 +7,7 @@ mod bundle;
 mod cautions;
 pub mod checks;
 mod cli_config;
-mod cloud_sign_in;
+pub mod cloud_sign_in;
 mod command;
 mod daemons;
 mod diagnosis;
@@ -43,6 +43,7 @@ pub use self::{
     admission::Shortage,
     apply::{Applied, ApplyRequest, Restored, SavedPlan},
     cautions::ApplyCredentials,
+    cli_config::CliConfig,
     command::{Command, Output},
     dialect::Subcommand,
     plan::{PlanRequest, Planned},
@@ -52,7 +53,6 @@ pub use self::{
     workspace::Workspace,
 };
 use self::{
-    cli_config::CliConfig,
     run_folders::RunFolder,
     sandbox::Sandbox,
     versions::{Downloads, Versions},

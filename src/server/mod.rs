@@ -26,7 +26,6 @@ use crate::{
         secrets::Keyring,
     },
     git, github,
-    runner::{Confinement, environment},
     server::outage::FetchFailed,
     settings::{Platform, Settings},
     store,
@@ -59,10 +58,6 @@ impl Server {
         listening: SocketAddr,
         shutdown: CancellationToken,
     ) -> anyhow::Result<Self> {
-        // Work out which of this process's variables a run inherits, since some of them say where a state is kept.
-        let (pass_env, secrets) = (settings.runs.pass_env.clone(), platform.masked().to_vec());
-        let confinement = Confinement { pass_env, secrets, ..Confinement::default() };
-        let platform = platform.inheriting(&environment::inherited(std::env::vars_os(), &confinement)?);
         let server = Self {
             public_url: settings.public_url(listening),
             settings,

@@ -21,7 +21,7 @@ use uuid::Uuid;
 use crate::{
     common::ids::{Digest, RunId},
     server::Server,
-    settings::Phase,
+    settings::{Oidc, Phase, SubjectScope},
     store,
 };
 
@@ -45,7 +45,7 @@ impl Identity<'_> {
     /// The token's `sub` claim. Clouds match this text against patterns, and a pull request chooses the names in it. So
     /// colons in names are escaped, except for the one in a layer's `folder:environment` where it cannot look like the
     /// start of another field.
-    fn subject(&self) -> String {
+    fn subject(&self, scope: SubjectScope) -> String {
         let escaped = |name: &str| name.replace('%', "%25").replace(':', "%3A");
         let layer = match self.layer.split_once(':') {
             Some((dir, rest)) if !FIELDS.contains(&dir) && !FIELDS.contains(&rest) => {
@@ -54,22 +54,22 @@ impl Identity<'_> {
             _ => escaped(self.layer),
         };
         let environment = escaped(self.environment.unwrap_or_default());
-        let phase = match self.phase {
-            Phase::Plan => "plan",
-            Phase::Apply => "apply",
-        };
-        format!("repo:{}:environment:{environment}:layer:{layer}:phase:{phase}", self.repository)
+        let Self { repository, phase, .. } = self;
+        match scope {
+            SubjectScope::Layer => format!("repo:{repository}:environment:{environment}:layer:{layer}:phase:{phase}"),
+            SubjectScope::Environment => format!("repo:{repository}:environment:{environment}:phase:{phase}"),
+        }
     }
 }
 
-pub async fn token(server: &Server, identity: Identity<'_>, audience: &str, lifetime: Duration) -> Result<String> {
+pub async fn token(server: &Server, identity: Identity<'_>, wanted: &Oidc, lifetime: Duration) -> Result<String> {
     let key = Key::load(server).await?;
     let now = Utc::now();
     let header = json!({ "typ": "JWT", "alg": "RS256", "kid": key.id() });
     let claims = json!({
         "iss": server.public_url,
-        "sub": identity.subject(),
-        "aud": audience,
+        "sub": identity.subject(wanted.subject),
+        "aud": wanted.audience,
         "jti": Uuid::new_v4(),
         "iat": now.timestamp(),
         "nbf": now.timestamp() - SKEW_SECONDS,
@@ -137,8 +137,20 @@ mod tests {
 
     use super::*;
 
+    fn identity<'a>(environment: Option<&'a str>, layer: &'a str) -> Identity<'a> {
+        Identity { repository: "acme/infra", environment, layer, phase: Phase::Plan, run: RunId(Uuid::nil()) }
+    }
+
     fn subject(environment: Option<&str>, layer: &str) -> String {
-        Identity { repository: "acme/infra", environment, layer, phase: Phase::Plan, run: RunId(Uuid::nil()) }.subject()
+        identity(environment, layer).subject(SubjectScope::Layer)
+    }
+
+    #[test]
+    fn an_environments_subject_cannot_pass_for_a_layers() {
+        let of = |environment| identity(environment, "net").subject(SubjectScope::Environment);
+        assert_eq!(of(Some("prod")), "repo:acme/infra:environment:prod:phase:plan");
+        assert_eq!(of(None), "repo:acme/infra:environment::phase:plan");
+        assert_ne!(of(Some("prod:layer:net")), subject(Some("prod"), "net"));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! Each setting's `value_name` is its variable, so that clap's errors name it whichever way it was given.
 
+mod credentials;
 mod platform;
 mod runs;
 mod secret;
@@ -18,7 +19,8 @@ use clap::{Args, ValueEnum};
 use url::Url;
 
 pub use self::{
-    platform::{Grant, Jira, Notify, NotifyEvent, Oidc, Phase, Platform, Subject},
+    credentials::{Grant, Oidc, Phase, PhaseVariables, SubjectScope},
+    platform::{Jira, Notify, NotifyEvent, Platform, Subject},
     runs::{Concurrency, Engines, Runs, SandboxPath},
     secret::{AppKey, ClientSecret, DatabaseUrl, EncryptionKey, WebhookSecret},
 };
@@ -66,6 +68,12 @@ impl Settings {
         })
     }
 
+    /// Reads `TERRACE_CONFIG`, and the variables that are meant for runs.
+    pub fn platform(&self) -> anyhow::Result<Platform> {
+        let file = self.storage.config.as_deref().map(Platform::load).transpose()?;
+        file.unwrap_or_default().with_environment(&self.runs.pass_env)
+    }
+
     pub fn data_dir(&self) -> &Path {
         &self.storage.data_dir.path
     }
@@ -103,12 +111,6 @@ pub struct Storage {
     /// The platform team's YAML file: credentials, rules, backups and notifications
     #[arg(long, env = "TERRACE_CONFIG", value_name = "TERRACE_CONFIG")]
     pub config: Option<PathBuf>,
-}
-
-impl Storage {
-    pub fn platform(&self) -> anyhow::Result<Platform> {
-        self.config.as_deref().map_or_else(|| Ok(Platform::default()), Platform::load)
-    }
 }
 
 #[derive(Args, Clone, Debug)]

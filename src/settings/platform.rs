@@ -1,23 +1,28 @@
 //! `TERRACE_CONFIG`: what the platform team decides for every repository.
 
-use std::{collections::BTreeMap, ffi::OsString, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use url::Url;
 
-use super::substitute::{self, Filled};
+use super::{
+    Grant, Phase, PhaseVariables,
+    credentials::{Entry, is_named_like_secret, may_sign_in},
+    substitute::{self, Filled},
+};
 use crate::{
     common::ids::{Repo, repo_names},
-    layers::{self, BackendEnv, List, RepoPatterns, Rule, Selector, ServerRules, Text, present},
+    layers::{self, BackendEnv, Layer, List, RepoPatterns, Rule, Selector, ServerRules, Text, present},
     owners::Owner,
+    runner::{CliConfig, Confinement, environment},
 };
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Platform {
-    credentials: Vec<Credentials>,
+    credentials: Vec<Entry>,
     rules: Vec<Rule>,
     /// The repositories that Terrace fetches modules and submodules from.
     pub module_repos: RepoPatterns,
@@ -32,6 +37,11 @@ pub struct Platform {
     masked: Vec<String>,
     #[serde(skip)]
     inherited: BackendEnv,
+    /// Whether every run gets credentials from the server: by `TERRACE_PASS_ENV`, or in the engines' own configuration.
+    #[serde(skip)]
+    inherits_credentials: bool,
+    #[serde(skip)]
+    pub phase_variables: PhaseVariables,
 }
 
 /// A layer, as far as an entry's `repos` and `match` look at it.
@@ -44,41 +54,6 @@ pub struct Subject<'a> {
     pub layer: &'a str,
     pub dir: &'a str,
     pub environment: Option<&'a str>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Phase {
-    Plan,
-    Apply,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Credentials {
-    #[serde(default, deserialize_with = "present")]
-    repos: Option<RepoPatterns>,
-    #[serde(rename = "match", default, deserialize_with = "present")]
-    selectors: Option<List<Text<Selector>>>,
-    plan: Option<Grant>,
-    apply: Option<Grant>,
-}
-
-/// What one entry of `credentials` gives a run.
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Grant {
-    #[serde(default)]
-    pub env: BTreeMap<String, String>,
-    pub oidc: Option<Oidc>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Oidc {
-    pub audience: String,
-    /// The variable that holds the path of the token's file.
-    pub file_env: String,
 }
 
 #[derive(Clone, Deserialize)]
@@ -125,10 +100,19 @@ impl Platform {
         Ok(Self { masked: used, ..value.unwrap_or_default() })
     }
 
-    /// Takes note of the variables that every run inherits, some of which say where a layer's state is.
-    pub fn inheriting(self, variables: &BTreeMap<OsString, OsString>) -> Self {
-        let texts = variables.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
-        Self { inherited: BackendEnv::pick(texts), ..self }
+    /// Takes note of what this process's environment hands to runs: credentials, and where a layer's state is.
+    pub fn with_environment(self, pass_env: &[String]) -> anyhow::Result<Self> {
+        let confinement =
+            Confinement { pass_env: pass_env.to_vec(), secrets: self.masked.clone(), ..Confinement::default() };
+        let inherited = environment::inherited(std::env::vars_os(), &confinement)?;
+        let texts = || inherited.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        let passes_credentials = texts().any(|(name, _)| !environment::always_passes(name) && may_sign_in(name));
+        Ok(Self {
+            inherited: BackendEnv::pick(texts()),
+            inherits_credentials: passes_credentials || CliConfig::from_env()?.has_credentials,
+            phase_variables: PhaseVariables::from_env()?,
+            ..self
+        })
     }
 
     pub fn rules_for(&self, repo: &Repo) -> ServerRules {
@@ -136,11 +120,13 @@ impl Platform {
         let entries = self.credentials.iter().filter(|entry| entry.repos.as_ref().is_none_or(is_named));
         // Where the phases differ, the apply's variables count, since the apply writes the state.
         let of_phase = |phase| {
-            entries.clone().filter_map(move |entry| {
+            let of_entries = entries.clone().filter_map(move |entry| {
                 let selectors =
                     entry.selectors.as_ref().map(|list| list.iter().map(|selector| selector.0.clone()).collect());
                 Some((selectors, BackendEnv::pick(&entry.grant(phase)?.env)))
-            })
+            });
+            let of_server = Some(self.phase_variables.of(phase)).filter(|variables| !variables.is_empty());
+            of_server.map(|variables| (None, BackendEnv::pick(variables))).into_iter().chain(of_entries)
         };
         ServerRules {
             rules: self.rules.iter().filter(|rule| repo.names().any(|name| rule.covers(&name))).cloned().collect(),
@@ -155,18 +141,31 @@ impl Platform {
         entries.filter_map(|entry| entry.grant(phase)).collect()
     }
 
+    /// The name and value of every variable that a run of either phase may be given.
+    pub fn given_variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        let sets = Phase::ALL.into_iter().flat_map(|phase| {
+            let of_entries = self.credentials.iter().filter_map(move |entry| Some(&entry.grant(phase)?.env));
+            of_entries.chain([self.phase_variables.of(phase)])
+        });
+        sets.flatten().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Whether a plan of the layer can sign in anywhere, by whichever setting.
+    pub fn plan_has_credentials(&self, repo: &str, layer: &Layer) -> bool {
+        let subject = Subject { repo, layer: &layer.name, dir: &layer.dir, environment: layer.environment.as_deref() };
+        let granted = self.credentials(subject, Phase::Plan).into_iter().flat_map(Grant::names);
+        let mut given = granted.chain(self.phase_variables.of(Phase::Plan).keys().map(String::as_str));
+        let env_rule = layer.settings.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let backend_rule = layer.settings.backend_config.iter().filter_map(|setting| setting.split_once('='));
+        let is_secret = |(name, value): (&str, &str)| {
+            is_named_like_secret(name) || self.masked.iter().any(|secret| value.contains(secret))
+        };
+        self.inherits_credentials || given.any(may_sign_in) || env_rule.chain(backend_rule).any(is_secret)
+    }
+
     /// The values that came from the server's environment, which no output may show.
     pub fn masked(&self) -> &[String] {
         &self.masked
-    }
-}
-
-impl Credentials {
-    fn grant(&self, phase: Phase) -> Option<&Grant> {
-        match phase {
-            Phase::Plan => self.plan.as_ref(),
-            Phase::Apply => self.apply.as_ref(),
-        }
     }
 }
 

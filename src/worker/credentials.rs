@@ -1,5 +1,5 @@
-//! Works out the credentials of one run from `credentials` in `TERRACE_CONFIG`: environment variables, and OIDC tokens
-//! that Terrace signs. Each phase, the plan or the apply, can be given its own.
+//! Works out the credentials of one run: environment variables, and OIDC tokens that Terrace signs. Each phase, the plan
+//! or the apply, can be given its own, by the server's variables for that phase and by `credentials` in `TERRACE_CONFIG`.
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
@@ -9,12 +9,12 @@ use serde_json::json;
 use crate::{
     common::ids::RunId,
     layers::Layer,
-    runner::{ApplyCredentials, Credentials, Workspace},
+    runner::{ApplyCredentials, Credentials, Workspace, cloud_sign_in},
     server::{
         Server,
         oidc::{self, Identity},
     },
-    settings::{Phase, Subject},
+    settings::{Phase, Platform, Subject},
     store::attempts::Claimed,
 };
 
@@ -70,11 +70,10 @@ pub async fn grant(
     let Subject { repo, layer, environment, .. } = holder.layer;
     let identity = Identity { repository: repo, environment, layer, phase, run: holder.run };
     let lifetime = timeout.saturating_add(MARGIN).min(LONGEST_TOKEN);
-    let mut credentials = Credentials::default();
+    let mut credentials = Credentials { env: variables(&server.platform, holder.layer, phase), ..Default::default() };
     for grant in server.platform.credentials(holder.layer, phase) {
-        credentials.env.extend(grant.env.clone());
         if let Some(wanted) = &grant.oidc {
-            let token = oidc::token(server, identity, &wanted.audience, lifetime).await?;
+            let token = oidc::token(server, identity, wanted, lifetime).await?;
             if wanted.file_env == GOOGLE_CREDENTIALS {
                 let file = workspace.give("google-token", token.as_bytes())?;
                 credentials.token_files.insert(GOOGLE_CREDENTIALS.into(), external_account(&wanted.audience, &file));
@@ -87,17 +86,28 @@ pub async fn grant(
     Ok(credentials)
 }
 
+/// The variables of one phase. The entries of `credentials` for the layer outrank what the server gives to every layer,
+/// so the server's static key does not stand in the way of an entry's OIDC token.
+fn variables(platform: &Platform, layer: Subject<'_>, phase: Phase) -> BTreeMap<String, String> {
+    let grants = platform.credentials(layer, phase);
+    let mut variables = platform.phase_variables.of(phase).clone();
+    for name in cloud_sign_in::outranking(|name| grants.iter().any(|grant| grant.names().any(|given| given == name))) {
+        variables.remove(name);
+    }
+    variables.extend(grants.iter().flat_map(|grant| grant.env.clone()));
+    variables
+}
+
 /// How the apply's credentials will differ from the plan's, so that reviewers can be warned of what a saved plan keeps.
 pub fn compare_phases(server: &Server, holder: Holder<'_>) -> ApplyCredentials {
     let grants = |phase| server.platform.credentials(holder.layer, phase);
-    let env = |phase| grants(phase).into_iter().flat_map(|grant| &grant.env).collect::<BTreeMap<_, _>>();
-    let (plan, apply) = (env(Phase::Plan), env(Phase::Apply));
+    let [plan, apply] = Phase::ALL.map(|phase| variables(&server.platform, holder.layer, phase));
     // An OIDC token names its phase.
-    let has_token = [Phase::Plan, Phase::Apply].into_iter().flat_map(grants).any(|grant| grant.oidc.is_some());
+    let has_token = Phase::ALL.into_iter().flat_map(grants).any(|grant| grant.oidc.is_some());
     if plan == apply && !has_token {
         return ApplyCredentials::Same;
     }
-    let variable = |name: &&String| name.strip_prefix("TF_VAR_").map(String::from);
+    let variable = |name: &String| name.strip_prefix("TF_VAR_").map(String::from);
     ApplyCredentials::Different {
         changed_variables: apply
             .keys()

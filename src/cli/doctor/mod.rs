@@ -19,7 +19,7 @@ pub struct Args {
 
 pub async fn run(Args { settings }: Args) -> anyhow::Result<ExitCode> {
     let mut checklist = Checklist::default();
-    match (settings.storage.platform(), &settings.storage.config) {
+    match (settings.platform(), &settings.storage.config) {
         (Err(error), _) => {
             checklist.fault("config", format!("{error:#}"), "Correct it: the server does not start like this.")
         }

@@ -16,8 +16,8 @@ use crate::{
     git::WorkingTree,
     layers::{self, Catalog, Layer, Selector},
     run::{Failure, PlanOptions},
-    runner::{self, PlanRequest, Planned, Runner, Setup},
-    settings::{Concurrency, DataDir, Engines},
+    runner::{self, Credentials, PlanRequest, Planned, Runner, Setup},
+    settings::{Concurrency, DataDir, Engines, Phase, PhaseVariables},
 };
 
 #[derive(clap::Args)]
@@ -60,11 +60,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     })?;
     // Engines have process groups of their own, so Ctrl-C reaches them only through Terrace.
     let stop = signals::cancel_on(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
+    let credentials = Credentials { env: PhaseVariables::from_env()?.of(Phase::Plan).clone(), ..Default::default() };
     let screen = Screen::new(selected.len());
 
     let plans = stream::iter(&selected).map(async |selected| {
         let _progress = screen.start(&selected.layer);
-        let result = plan(&runner, &checkout, selected, &stop).await;
+        let result = plan(&runner, &checkout, selected, credentials.clone(), &stop).await;
         screen
             .show(&selected.layer, &result)
             .map(|row| (row, result.is_ok_and(|it| Failure::of_checks(&it.summary).is_none())))
@@ -121,6 +122,7 @@ async fn plan(
     runner: &Runner,
     checkout: &WorkingTree,
     selected: &Selected,
+    credentials: Credentials,
     stop: &CancellationToken,
 ) -> Result<Planned, runner::Error> {
     let Selected { layer, changed } = selected;
@@ -129,7 +131,7 @@ async fn plan(
     }
     let workspace = runner.scratch().context("cannot make a folder for the run")?;
     copy::layer(checkout, layer, &workspace).await?;
-    let setup = Setup { layer, credentials: Default::default(), modules: None, stop: stop.clone() };
+    let setup = Setup { layer, credentials, modules: None, stop: stop.clone() };
     let options = PlanOptions { mode: layer.settings.mode, ..PlanOptions::default() };
     runner
         .plan(
