@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach its database."
 
+      - alert: TerraceConfigDiffers
+        expr: terrace_out_of_step == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} takes no work, because its TERRACE_CONFIG differs. Run terrace doctor."
+
       - alert: TerraceHasNoWorker
         expr: max(terrace_workers) == 0
         for: 5m

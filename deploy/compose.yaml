@@ -6,7 +6,8 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-    # Any other setting can be added to that file.
+    # Any other setting can be added to that file, such as the credentials of plans (TERRACE_PLAN_ENV_<NAME>) and of
+    # applies (TERRACE_APPLY_ENV_<NAME>).
     env_file: .env
     environment:
       DATABASE_URL: postgres://terrace:${POSTGRES_PASSWORD:?set it in .env}@postgres/terrace

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::signals;
 use crate::{
-    server::{Database, Server},
+    server::{Database, Server, agreement::Membership},
     settings::{Role, Settings},
     web, worker,
 };
@@ -45,6 +45,7 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
     // Operators take a server that answers as the sign that the old key can be removed, so the start waits for the
     // re-encryption. If that takes longer, it goes on in the background.
     let _ = tokio::time::timeout(REKEY, tokio::spawn(worker::rekey(server.clone()))).await;
+    let membership = Membership::join(&server, role, listening).await;
 
     // Requests are answered until the last apply has ended, so that health checks go on passing and webhooks are still
     // stored.
@@ -53,11 +54,11 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
     let http = axum::serve(listener, routes).with_graceful_shutdown(finished.clone().cancelled_owned());
     let http = tokio::spawn(http.into_future());
     tracing::info!(version = env!("CARGO_PKG_VERSION"), ?role, "Terrace is listening on http://{listening}");
-    if role != Role::Worker {
-        warn_of_missing_setup(&server).await?;
-    }
 
     let work = async {
+        if role != Role::Worker {
+            warn_of_missing_setup(&server).await?;
+        }
         match role {
             Role::All | Role::Worker => worker::run(server.clone()).await,
             Role::Web => {
@@ -70,6 +71,7 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
         worked = work => worked,
         never = database.keep_running() => match never {},
     };
+    membership.leave().await;
     finished.cancel();
     if tokio::time::timeout(DRAIN, http).await.is_err() {
         tracing::warn!("some requests were cut off");

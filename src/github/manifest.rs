@@ -22,6 +22,7 @@ const PLACEHOLDER: &str = "https://terrace.example.com";
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     pub name: String,
+    pub public: bool,
     pub default_permissions: BTreeMap<String, String>,
     pub default_events: BTreeSet<String>,
     #[serde(flatten)]

@@ -54,6 +54,11 @@ impl Catalog {
         Self { excluded, ..self }
     }
 
+    /// `change` must keep each layer's name, state and inputs, by which the catalog looks layers up.
+    pub(super) fn with_rules_of_layers_changed(&self, change: impl Fn(&Arc<Layer>) -> Arc<Layer>) -> Self {
+        Self { layers: self.layers.iter().map(change).collect(), ..self.clone() }
+    }
+
     /// In the order in which they apply.
     pub fn layers(&self) -> &[Arc<Layer>] {
         &self.layers

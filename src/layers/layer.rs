@@ -69,6 +69,8 @@ pub enum Fault {
     TooComplex {
         path: String,
     },
+    /// Running processes have different rules for the layer, which cannot be combined.
+    PlatformRulesDiffer,
 }
 
 /// One step on the way from an input to its layer.
@@ -166,6 +168,9 @@ impl fmt::Display for Fault {
             Self::LocalState => {
                 f.write_str("its state would be local to one run, and lost; add a `backend` block for a remote state")
             }
+            Self::PlatformRulesDiffer => f.write_str(
+                "running Terrace processes have different rules for it in `TERRACE_CONFIG`; this ends with the rollout of a changed file, or else `terrace doctor` on the server names the processes",
+            ),
             Self::BadLink { path } => write!(
                 f,
                 "the link `{path}` leaves the repository or goes in a circle; point it at a file in the repository"

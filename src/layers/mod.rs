@@ -27,6 +27,7 @@ mod selector;
 mod server_rules;
 mod sources;
 mod state;
+mod strictest;
 #[cfg(test)]
 mod tests;
 mod tree;

@@ -82,7 +82,9 @@ impl Reconciler<'_> {
             published_at,
             answers: cached.answers,
             emergency: self.server.platform.emergency.clone(),
+            other_emergency: Vec::new(),
         };
+        self.bind_by_other_processes(&mut facts).await?;
         let decision = loop {
             match policy::decide(&change, &self.ledger, &facts) {
                 Ok(decision) => break decision,

@@ -20,6 +20,7 @@ mod intake;
 mod late_merges;
 mod merges;
 mod pull;
+mod other_rules;
 mod pushers;
 mod questions;
 mod retry;

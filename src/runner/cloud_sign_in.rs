@@ -37,6 +37,11 @@ const CLOUDS: &[&[Method]] = &[
     ],
 ];
 
+/// Every variable by which a run signs in to one of the clouds.
+pub fn variables() -> impl Iterator<Item = &'static str> {
+    CLOUDS.iter().copied().flatten().copied().flatten().copied()
+}
+
 /// The variables that must not reach a run from elsewhere, if its phase is given those for which `is_given` holds.
 pub fn outranking(is_given: impl Fn(&str) -> bool) -> Vec<&'static str> {
     let mut names = Vec::new();

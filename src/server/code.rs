@@ -19,6 +19,7 @@ use crate::{
     layers::{Cache, Catalog, Config, ConfigError, DiscoveryError, Tree},
     run::Source,
     server::Server,
+    settings::Platform,
 };
 
 /// The merge and the rules of each source. Trees and catalogs, which are large, have caches of their own in `git`.
@@ -64,6 +65,16 @@ struct Prepared {
 
 /// Loads a source's code. Fetches the commits only if this worker lacks them.
 pub async fn load(server: &Server, repo: &Repo, source: &Source) -> Result<Arc<Code>, CodeError> {
+    load_under(&server.platform, server, repo, source).await
+}
+
+/// Like `load`, under the rules of `platform`, which may be another process's.
+pub async fn load_under(
+    platform: &Platform,
+    server: &Server,
+    repo: &Repo,
+    source: &Source,
+) -> Result<Arc<Code>, CodeError> {
     let git = server.git(repo.id);
     let key = (git.path().to_owned(), source.clone());
     let slot = PREPARED.get(&key).unwrap_or_else(|| {
@@ -82,7 +93,7 @@ pub async fn load(server: &Server, repo: &Repo, source: &Source) -> Result<Arc<C
         Merged::Conflict(paths) => return Err(CodeError::Conflict(paths)),
     };
     let config = config.map_err(CodeError::Config)?;
-    let rules = server.platform.rules_for(repo);
+    let rules = platform.rules_for(repo);
     let catalog = git.catalog(&tree_id, &config, &rules).await?.map_err(CodeError::Discovery)?;
     Ok(Arc::new(Code { tree: git.tree(&tree_id).await?, tree_id, catalog }))
 }

@@ -1,6 +1,7 @@
 //! Defines `Server`, which holds what every part of a running server shares: the settings, the database, the keys and
 //! the GitHub App.
 
+pub mod agreement;
 pub mod backups;
 pub mod code;
 pub mod credentials;
@@ -44,6 +45,7 @@ pub struct Server {
     pub fingerprint_key: Vec<u8>,
     /// The server's own URL, with no slash at its end.
     pub public_url: String,
+    pub standing: agreement::Standing,
     /// Cancelled by SIGTERM and SIGINT.
     pub shutdown: CancellationToken,
     /// Empty until a GitHub App is configured, which may happen on the set-up page while the server runs.
@@ -65,6 +67,7 @@ impl Server {
             db: database.pool.clone(),
             keyring: database.keyring.clone(),
             fingerprint_key: database.fingerprint_key.clone(),
+            standing: agreement::Standing::default(),
             shutdown,
             app: OnceLock::new(),
         };

@@ -6,6 +6,7 @@ mod credentials;
 mod platform;
 mod runs;
 mod secret;
+mod shared_rules;
 mod substitute;
 
 use std::{
@@ -23,6 +24,7 @@ pub use self::{
     platform::{Jira, Notify, NotifyEvent, Platform, Subject},
     runs::{Concurrency, Engines, Runs, SandboxPath},
     secret::{AppKey, ClientSecret, DatabaseUrl, EncryptionKey, WebhookSecret},
+    shared_rules::SharedRules,
 };
 use crate::{common::ids::Repo, github, layers::RepoPatterns};
 

@@ -1,6 +1,6 @@
 //! `TERRACE_CONFIG`: what the platform team decides for every repository.
 
-use std::path::Path;
+use std::{collections::BTreeMap, ffi::OsString, path::Path};
 
 use anyhow::{Context, anyhow};
 use secrecy::SecretString;
@@ -8,13 +8,13 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use url::Url;
 
 use super::{
-    Grant, Phase, PhaseVariables,
+    Grant, Phase, PhaseVariables, SharedRules,
     credentials::{Entry, is_named_like_secret, may_sign_in},
     substitute::{self, Filled},
 };
 use crate::{
     common::ids::{Repo, repo_names},
-    layers::{self, BackendEnv, Layer, List, RepoPatterns, Rule, Selector, ServerRules, Text, present},
+    layers::{self, BackendEnv, ConfigError, Layer, List, RepoPatterns, Rule, Selector, ServerRules, Text, present},
     owners::Owner,
     runner::{CliConfig, Confinement, environment},
 };
@@ -42,6 +42,9 @@ pub struct Platform {
     inherits_credentials: bool,
     #[serde(skip)]
     pub phase_variables: PhaseVariables,
+    /// `rules` and `emergency`, in the form in which processes compare them.
+    #[serde(skip)]
+    pub shared_rules: SharedRules,
 }
 
 /// A layer, as far as an entry's `repos` and `match` look at it.
@@ -93,18 +96,36 @@ pub enum NotifyEvent {
 impl Platform {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let file = std::fs::read(path).with_context(|| format!("cannot read TERRACE_CONFIG, {}", path.display()))?;
-        let Filled { value, used } = layers::parse_yaml::<Filled<Option<Self>>>(&file).map_err(|error| {
+        Self::parse(&file).map_err(|error| {
             let message = substitute::undo(&error.message, &String::from_utf8_lossy(&file));
             anyhow!("TERRACE_CONFIG, {}, line {}: {message}", path.display(), error.line)
-        })?;
-        Ok(Self { masked: used, ..value.unwrap_or_default() })
+        })
+    }
+
+    pub(super) fn parse(file: &[u8]) -> Result<Self, ConfigError> {
+        let Filled { value, used } = layers::parse_yaml::<Filled<Option<Self>>>(file)?;
+        let platform = value.unwrap_or_default();
+        let shared_rules = SharedRules::of_file(file, &platform.emergency)
+            .map_err(|error| ConfigError { line: 1, message: error.to_string() })?;
+        Ok(Self { masked: used, shared_rules, ..platform })
+    }
+
+    /// These settings with another process's `rules` and `emergency`, from the text of its [`SharedRules`].
+    pub fn with_shared_rules(&self, text: &[u8]) -> Result<Self, ConfigError> {
+        let Self { rules, emergency, .. } = layers::parse_yaml(text)?;
+        Ok(Self { rules, emergency, ..self.clone() })
+    }
+
+    /// Those of this process's variables that every run gets.
+    pub fn inherited_variables(&self, pass_env: &[String]) -> Result<BTreeMap<OsString, OsString>, globset::Error> {
+        let confinement =
+            Confinement { pass_env: pass_env.to_vec(), secrets: self.masked.clone(), ..Confinement::default() };
+        environment::inherited(std::env::vars_os(), &confinement)
     }
 
     /// Takes note of what this process's environment hands to runs: credentials, and where a layer's state is.
     pub fn with_environment(self, pass_env: &[String]) -> anyhow::Result<Self> {
-        let confinement =
-            Confinement { pass_env: pass_env.to_vec(), secrets: self.masked.clone(), ..Confinement::default() };
-        let inherited = environment::inherited(std::env::vars_os(), &confinement)?;
+        let inherited = self.inherited_variables(pass_env)?;
         let texts = || inherited.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
         let passes_credentials = texts().any(|(name, _)| !environment::always_passes(name) && may_sign_in(name));
         Ok(Self {
@@ -203,5 +224,29 @@ fn web_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Url, D::Err
     match Url::parse(&String::deserialize(deserializer)?) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         _ => Err(D::Error::custom("expected a URL that starts with https://")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_has_credentials_by_any_setting_that_may_sign_it_in() {
+        let has = |file: &str| {
+            let platform = Platform::parse(file.as_bytes()).unwrap();
+            platform.plan_has_credentials("acme/infra", &Layer::new("app".into(), "app", Some("prod")))
+        };
+        assert!(has("credentials: [{ match: prod, plan: { env: { ANYTHING: x } } }]"));
+        assert!(has("credentials: [{ plan: { oidc: { audience: cloud, file_env: FILE } } }]"));
+        assert!(!has("credentials: [{ plan: { env: { AWS_REGION: eu-west-1 } }, apply: { env: { TOKEN: x } } }]"));
+        assert!(!has("credentials: [{ match: dev, plan: { env: { TOKEN: x } } }]"));
+
+        let mut layer = Layer::new("app".into(), "app", None);
+        layer.settings.env.insert("TF_VAR_size".into(), "large".into());
+        layer.settings.backend_config.push("key=app.tfstate".into());
+        assert!(!Platform::default().plan_has_credentials("acme/infra", &layer));
+        layer.settings.backend_config.push("password=x".into());
+        assert!(Platform::default().plan_has_credentials("acme/infra", &layer));
     }
 }

@@ -57,6 +57,7 @@ impl Site {
 pub fn routes(server: &Arc<Server>, role: Role) -> Router {
     let mut routes = Router::new()
         .route("/healthz", get("ok\n"))
+        .route("/healthz/database", get(probes::database))
         .route("/readyz", get(probes::ready))
         .route("/metrics", get(probes::metrics));
     if role != Role::Worker {

@@ -1,4 +1,4 @@
-//! The readiness check `/readyz`, and `/metrics` for Prometheus. Processes of every role serve both.
+//! The checks `/readyz` and `/healthz/database`, and `/metrics` for Prometheus. Processes of every role serve them.
 
 use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};
 
@@ -22,7 +22,19 @@ const DATABASE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The buckets of the histogram of run durations, as powers of two: from one second to a little over an hour.
 const BUCKETS: std::ops::RangeInclusive<i32> = 0..=12;
 
+const OUT_OF_STEP: &str = "This process takes no work, because its TERRACE_CONFIG has other rules than that of the \
+    processes that were running before it. It starts by itself once those are gone. `terrace doctor` lists them.\n";
+
 pub async fn ready(State(server): State<Arc<Server>>) -> (StatusCode, &'static str) {
+    if server.standing.is_out_of_step() {
+        return (StatusCode::SERVICE_UNAVAILABLE, OUT_OF_STEP);
+    }
+    database(State(server)).await
+}
+
+/// For rolling updates, which stop an old process only once a new one passes. With a changed `TERRACE_CONFIG`, `/readyz`
+/// would have the two wait for each other. A process that is out of step can store webhooks all the same.
+pub async fn database(State(server): State<Arc<Server>>) -> (StatusCode, &'static str) {
     match timeout(DATABASE_TIMEOUT, store::connect::ping(&server.db)).await {
         Ok(Ok(())) => (StatusCode::OK, "ok\n"),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "The database cannot be reached.\n"),
@@ -40,6 +52,8 @@ pub async fn metrics(State(server): State<Arc<Server>>) -> impl IntoResponse {
     text.family("build_info", "gauge", "The version of this process.");
     text.sample("build_info", concat!("{version=\"", env!("CARGO_PKG_VERSION"), "\"}"), 1);
     text.gauge("database_up", "Whether this process reaches its database.", u8::from(figures.is_ok()));
+    let out_of_step = u8::from(server.standing.is_out_of_step());
+    text.gauge("out_of_step", "Whether this process takes no work because of its TERRACE_CONFIG.", out_of_step);
     match figures {
         Ok((load, totals, app)) => {
             text.load(&load);

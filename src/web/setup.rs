@@ -28,6 +28,7 @@ pub struct Parameters {
     /// Missing on the first page, and empty for a person's own App.
     organisation: Option<String>,
     automerge: Option<String>,
+    public: Option<String>,
     code: String,
     state: String,
 }
@@ -73,7 +74,7 @@ pub async fn page(
         None => ask_for_owner(server, &secrets),
         Some(name) => {
             let organisation = Some(name.trim().trim_start_matches('@')).filter(|name| !name.is_empty());
-            offer_manifest(server, &secrets, organisation, asked.automerge.is_some()).map_err(anyhow::Error::from)?
+            offer_manifest(server, &secrets, organisation, &asked).map_err(anyhow::Error::from)?
         }
     };
     // This is the only form that posts to another site, and GitHub may redirect it to a company's own sign-in.
@@ -128,6 +129,16 @@ fn ask_for_owner(server: &Server, secrets: &Secrets) -> Markup {
                 input type="checkbox" name="automerge";
                 span { "Let it merge pull requests" small { "Only the " code { "automerge" } " rule needs to write to your code." } }
             }
+            label.choice {
+                input type="checkbox" name="public";
+                span {
+                    "Make it public"
+                    small {
+                        "Outside collaborators cannot sign in to the dashboard through a private App. Anyone can install a \
+                        public one, but Terrace serves only its owner's repositories, or those of " code { "TERRACE_REPOS" } "."
+                    }
+                }
+            }
             button.primary { "Continue" }
         }
     }
@@ -137,13 +148,14 @@ fn offer_manifest(
     server: &Server,
     secrets: &Secrets,
     organisation: Option<&str>,
-    may_merge: bool,
+    asked: &Parameters,
 ) -> serde_json::Result<Markup> {
     let mut manifest = Manifest::new(&server.public_url)?;
     // An App's name has to be unique on all of GitHub.
     let suffix = organisation.map_or_else(|| hex::encode(&secrets::random()[..3]), |name| format!("for {name}"));
     manifest.name = format!("{} {suffix}", manifest.name).chars().take(MAX_APP_NAME).collect();
-    if may_merge {
+    manifest.public = asked.public.is_some();
+    if asked.automerge.is_some() {
         manifest.default_permissions.insert("contents".into(), "write".into());
     }
     let permitted = |level: &str| {
@@ -154,6 +166,7 @@ fn offer_manifest(
         (steps(2))
         dl.pairs {
             dt { "Owner" } dd { (organisation.unwrap_or("Your own account")) }
+            dt { "Visibility" } dd { @if manifest.public { "Public" } @else { "Private" } }
             dt { "Webhooks" } dd { code { (server.public_url) "/webhook" } }
             dt { "Reads" } dd { (permitted("read")) }
             dt { "Writes" } dd { (permitted("write")) }

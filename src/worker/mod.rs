@@ -68,6 +68,9 @@ pub async fn run(server: Arc<Server>) -> Result<()> {
     if let Some(shortfall) = runner::sandbox::shortfall() {
         warn!("{shortfall}");
     }
+    if worker.server.shutdown.run_until_cancelled(worker.server.standing.wait_until_may_work()).await.is_none() {
+        return Ok(());
+    }
     // Each loop is a Tokio task of its own, so that a slow step in one loop delays no other.
     let mut background = tokio::task::JoinSet::new();
     let own = worker.clone();
@@ -123,6 +126,7 @@ async fn intake(worker: Arc<Worker>) {
     let work = async {
         let mut failures = 0;
         loop {
+            server.standing.wait_until_may_work().await;
             match catch_panic(with_database_timeout(reconcile::intake(server))).await {
                 Ok(0) => {
                     failures = 0;

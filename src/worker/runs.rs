@@ -109,7 +109,7 @@ impl Runs {
                 warn!("/tmp is nearly full, so this worker takes no runs until there is room");
             }
             // Nothing announces that disk space or memory has become free, so the loop polls.
-            if self.shortage.is_some() {
+            if self.shortage.is_some() || !worker.server.standing.may_work() {
                 return Ok(RETRY);
             }
             match attempts::claim(&worker.server.db, worker.id).await? {

@@ -62,14 +62,15 @@ impl Tasks {
     /// Runs tasks of all kinds. Never returns, and can be dropped at any point.
     pub async fn work(&mut self) {
         loop {
+            self.worker.server.standing.wait_until_may_work().await;
             let wait = self.start_due(&SLOTS.map(|(kind, _)| kind)).await;
             self.pause(wait.unwrap_or(POLL)).await;
         }
     }
 
-    /// Runs only the `REPORTING` kinds, until none is due or under way.
+    /// Runs only the `REPORTING` kinds, until none is due or under way, or processes with other rules have taken over.
     pub async fn report(&mut self) {
-        loop {
+        while !self.worker.server.standing.is_out_of_step() {
             let wait = self.start_due(&REPORTING).await;
             if self.claims.is_empty() && wait.is_none_or(|wait| wait > GRACE) {
                 return;

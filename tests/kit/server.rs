@@ -87,16 +87,23 @@ impl<'a> Launch<'a> {
     /// Returns once it is ready. Webhooks go to it from now on, unless it is a worker.
     #[track_caller]
     pub fn start(self) -> Server {
+        let (world, role) = (self.world, self.role);
+        let server = self.spawn();
+        server.wait_ready();
+        if role != "worker" {
+            world.github.send_webhooks_to(&format!("{}/webhook", server.url()));
+        }
+        server
+    }
+
+    /// Returns at once, for a server that is not going to be ready. It gets no webhooks.
+    pub fn spawn(self) -> Server {
         let url = format!("http://{}", self.port.local_addr().unwrap());
         let process = Mutex::new(spawn(self.role, self.machine, &self.env, &self.home));
         let Self { world, role, machine, env, home, port } = self;
         let server =
             Server(Arc::new(Running { url, role, machine, env, home, process, ended: false.into(), _port: port }));
         lock(&world.servers).push(server.clone());
-        server.wait_ready();
-        if role != "worker" {
-            world.github.send_webhooks_to(&format!("{}/webhook", server.url()));
-        }
         server
     }
 }
@@ -166,10 +173,15 @@ impl Server {
     }
 
     #[track_caller]
-    fn wait_ready(&self) {
-        wait_until("the server to be ready", || {
+    pub fn wait_ready(&self) {
+        self.wait_ok("/readyz");
+    }
+
+    #[track_caller]
+    pub fn wait_ok(&self, path: &str) {
+        wait_until(&format!("{path} to answer 200"), || {
             assert!(self.exit_status().is_none(), "the server did not start:\n{}", self.log());
-            http::attempt(CLIENT.get(format!("{}/readyz", self.url()))).is_ok_and(|reply| reply.status == 200)
+            http::attempt(CLIENT.get(format!("{}{path}", self.url()))).is_ok_and(|reply| reply.status == 200)
         });
     }
 

@@ -28,6 +28,9 @@ web:
   tolerations: []
 
 worker:
+  # A Secret that only the workers get, with the credentials of runs: keys such as TERRACE_PLAN_ENV_AWS_ACCESS_KEY_ID,
+  # which should only read, and TERRACE_APPLY_ENV_AWS_ACCESS_KEY_ID.
+  credentialsSecret: ""
   # Unless KEDA scales them.
   replicas: 2
   # Runs at once on each. A plan with a large provider takes about 700 MB.

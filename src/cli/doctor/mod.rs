@@ -2,12 +2,13 @@
 
 mod app;
 mod machine;
+mod platform;
 
 use std::{fmt::Display, process::ExitCode};
 
 use crate::{
     server::{Database, credentials},
-    settings::Settings,
+    settings::{Platform, Settings},
     store,
 };
 
@@ -19,14 +20,18 @@ pub struct Args {
 
 pub async fn run(Args { settings }: Args) -> anyhow::Result<ExitCode> {
     let mut checklist = Checklist::default();
-    match (settings.platform(), &settings.storage.config) {
+    let platform = settings.platform();
+    match (&platform, &settings.storage.config) {
         (Err(error), _) => {
             checklist.fault("config", format!("{error:#}"), "Correct it: the server does not start like this.")
         }
         (Ok(_), Some(path)) => checklist.ok("config", path.display()),
         (Ok(_), None) => {}
     }
-    let stored = database(&mut checklist, &settings).await.unwrap_or_else(|error| {
+    if let Ok(platform) = &platform {
+        platform::credentials(&mut checklist, &settings, platform);
+    }
+    let stored = database(&mut checklist, &settings, platform.as_ref().ok()).await.unwrap_or_else(|error| {
         let fix = "Give this command the server's DATABASE_URL, TERRACE_ENCRYPTION_KEY and TERRACE_DATA_DIR.";
         checklist.fault("database", format!("{error:#}"), fix);
         app::Stored::default()
@@ -36,8 +41,12 @@ pub async fn run(Args { settings }: Args) -> anyhow::Result<ExitCode> {
     Ok(checklist.close())
 }
 
-/// Checks the database and the workers. Returns what the database holds about the App.
-async fn database(checklist: &mut Checklist, settings: &Settings) -> anyhow::Result<app::Stored> {
+/// Checks the database and the running processes. Returns what the database holds about the App.
+async fn database(
+    checklist: &mut Checklist,
+    settings: &Settings,
+    platform: Option<&Platform>,
+) -> anyhow::Result<app::Stored> {
     let database = Database::open(&settings.storage).await?;
     let load = store::metrics::load(&database.pool).await?;
     checklist.ok("database", "it answers, and the encryption key opens it");
@@ -47,6 +56,7 @@ async fn database(checklist: &mut Checklist, settings: &Settings) -> anyhow::Res
             checklist.ok("workers", format!("{workers} alive; {} runs going, {} queued", load.running, load.queued))
         }
     }
+    platform::agreement(checklist, &database, platform).await?;
     Ok(app::Stored {
         credentials: credentials::stored(&database.pool, &database.keyring).await?,
         account_names: store::account_names::all(&database.pool).await?,

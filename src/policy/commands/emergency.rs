@@ -26,7 +26,7 @@ use crate::policy::{
 /// that waits for the merge. The summary comment must have shown the layer's plan before the command was given.
 /// The layer's owners are told.
 pub(super) fn override_gates(view: View, comment: &CommandComment, text: &str) -> Result<Handled, Reply> {
-    ensure_emergency_member(view, comment)?;
+    ensure_emergency_member_everywhere(view, comment)?;
     ensure_not_stopped(view)?;
     let (selectors, reason) = split_reason(view, comment, text, Among::Change)?;
     // `named` says that the selector was the layer's full name or its plan's id.
@@ -70,7 +70,7 @@ pub(super) fn freeze(view: View, comment: &CommandComment, text: &str) -> Result
 
 /// Takes the selected layers out of every freeze that covers them, also under the name that they had before a move.
 pub(super) fn unfreeze(view: View, comment: &CommandComment, selectors: &[String]) -> Result<Handled, Reply> {
-    ensure_emergency_member(view, comment)?;
+    ensure_emergency_member_everywhere(view, comment)?;
     let selected = select::select(view, comment, selectors, Among::Repository)?;
     let selected: Vec<_> = selected.iter().filter_map(|it| ResolvedLayer::find(view, &it.name, &it.state)).collect();
     let (mut remaining, mut unfrozen) = (Vec::new(), BTreeSet::new());
@@ -91,6 +91,13 @@ pub(super) fn unfreeze(view: View, comment: &CommandComment, selectors: &[String
 fn ensure_emergency_member(view: View, comment: &CommandComment) -> Result<(), Reply> {
     let people = &view.facts.emergency;
     if view.github.is_among(&comment.by, people) { Ok(()) } else { Err(Reply::NotEmergency(people.clone())) }
+}
+
+/// For the commands that let an apply through, which no running process's `TERRACE_CONFIG` may forbid.
+fn ensure_emergency_member_everywhere(view: View, comment: &CommandComment) -> Result<(), Reply> {
+    ensure_emergency_member(view, comment)?;
+    let is_member = |people: &Vec<_>| view.github.is_among(&comment.by, people);
+    if view.facts.other_emergency.iter().all(is_member) { Ok(()) } else { Err(Reply::NotEmergencyEverywhere) }
 }
 
 /// Splits a command's text into its selectors and its reason, which starts at the first word that selects nothing.

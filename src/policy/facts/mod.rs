@@ -47,6 +47,8 @@ pub struct Facts {
     pub answers: Answers,
     /// The people who may override, freeze and unfreeze.
     pub emergency: Vec<Owner>,
+    /// The same, according to each running process that has another `TERRACE_CONFIG`.
+    pub other_emergency: Vec<Vec<Owner>>,
 }
 
 impl Facts {

@@ -121,6 +121,8 @@ pub enum Reply {
     NoApprovedCode(LayerName),
     /// Only these people may. The list is empty if TERRACE_CONFIG names no `emergency` people.
     NotEmergency(Vec<Owner>),
+    /// A running process has another TERRACE_CONFIG, in which this person is none of the `emergency` people.
+    NotEmergencyEverywhere,
     NeedsOneLayer,
     NeedsReason,
     NothingFrozen,

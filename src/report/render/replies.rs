@@ -103,6 +103,10 @@ pub fn reply(to: &str, reply: &Reply, stage: Stage, context: &Context) -> String
                                                              `TERRACE_CONFIG`."
             .into(),
         Reply::NotEmergency(people) => format!("only the emergency people may do that. Ask {}.", one_of(people)),
+        Reply::NotEmergencyEverywhere => "a Terrace process is running whose `TERRACE_CONFIG` does not name you under \
+                                          `emergency`. `terrace doctor` on the server shows which. Stop that process, \
+                                          or give it the same file as the others."
+            .into(),
         Reply::NeedsOneLayer => "this command acts on exactly one layer. Name it in full.".into(),
         Reply::NeedsReason => "this command is audited, so it needs a reason after the layers.".into(),
         Reply::NothingFrozen => "none of those layers is frozen, so there is nothing to lift.".into(),

@@ -32,6 +32,7 @@ mod tests {
             "../../acme/tf-net",
             "https://GitHub.com/acme/tf-net.git/",
             "git@github.com:acme/tf-net.git",
+            "org-123@github.com:acme/tf-net.git",
             "ssh://git@github.com:22/acme/tf-net",
         ] {
             assert_eq!(named(address).as_deref(), Some("acme/tf-net"), "{address}");

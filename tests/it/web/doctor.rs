@@ -2,6 +2,7 @@ use super::assert_holds;
 use crate::kit::{
     github::{self, Delivery},
     prelude::*,
+    server::Launch,
     tools,
 };
 
@@ -39,4 +40,17 @@ fn a_sound_installation_passes_and_each_fault_comes_with_its_fix() {
     world.github.deliver([Delivery::new("ping", serde_json::json!({}))]);
     let faults = ["lacks the permission checks (write)", "lacks the event push", "to the same value", "Faults: 3."];
     assert_holds(&server.run(&["doctor"]).fails().stdout, &faults);
+}
+
+#[test]
+fn credentials_that_plans_share_with_applies_are_pointed_out_by_name() {
+    let world = World::create();
+    let key = |launch: Launch, name| launch.env(name, "hunter2").run(&["doctor"]).stdout;
+
+    let passed = key(world.server().env("TERRACE_PASS_ENV", "AWS_*"), "AWS_SECRET_ACCESS_KEY");
+    let separate = key(world.server(), "TERRACE_APPLY_ENV_AWS_SECRET_ACCESS_KEY");
+
+    assert_holds(&passed, &["warning  credentials  plans of unreviewed code get the same AWS_SECRET_ACCESS_KEY"]);
+    assert_holds(&separate, &["ok       credentials  every apply gets AWS_SECRET_ACCESS_KEY"]);
+    assert!(!separate.contains("warning  credentials") && !(passed + &separate).contains("hunter2"));
 }

@@ -23,6 +23,8 @@ fn a_bad_setting_stops_the_start_and_is_named() {
         ("TERRACE_LOG_FORMAT", "xml"),
         ("TERRACE_PASS_ENV", "AWS_["),
         ("TERRACE_PASS_ENV", "AWS_* ARM_*"),
+        ("TERRACE_PLAN_ENV_", "hunter2"),
+        ("TERRACE_APPLY_ENV_HOME", "hunter2"),
         ("TERRACE_PUBLIC_URL", "http://127.0.0.1/terrace"),
         ("TERRACE_REPOS", "acme"),
         ("TERRACE_REPOS", "acme/a acme/b"),

@@ -62,6 +62,16 @@ fn the_manifest_writes_to_code_only_if_asked() {
 }
 
 #[test]
+fn the_app_is_public_only_if_asked_and_the_page_says_why_it_might_be() {
+    let world = World::create();
+    let (_, link) = without_an_app(&world, "web");
+    let is_public = |answers| serde_json::from_str::<Value>(&form(&link, answers).1).unwrap()["public"].clone();
+
+    assert_holds(&words(&http::get(&link)), &["Make it public Outside collaborators cannot sign in"]);
+    assert_eq!([is_public("organisation=acme"), is_public("organisation=acme&public=on")], [false, true]);
+}
+
+#[test]
 fn only_the_link_sets_up_and_only_once() {
     let world = World::create();
     let (server, link) = without_an_app(&world, "web");

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use jsonwebtoken::{Algorithm, DecodingKey, Validation, jwk::JwkSet};
 use serde_json::Value;
 
@@ -18,6 +20,12 @@ fn verified(issuer: &Server, token: &str, audience: &str) -> Value {
 /// Prints a file, and stores it in the backend under that name.
 fn shows(name: &str, file: &str) -> String {
     format!(r#"cat {file}; printf '"%s"' "$(cat {file})" | curl -s --noproxy '*' -d @- {}"#, hcl::state_address(name))
+}
+
+/// Each `user:password` with which runs have called the backend with this method.
+fn logins(world: &World, method: &str) -> Vec<String> {
+    let logins = world.backend.requests(method, APP).into_iter().map(|request| request.basic_auth().unwrap());
+    Vec::from_iter(logins.map(|(user, password)| format!("{user}:{password}")).collect::<BTreeSet<_>>())
 }
 
 #[test]
@@ -62,12 +70,7 @@ fn only_applies_and_force_unlock_get_the_apply_credentials() {
             apply: { env: { TF_HTTP_USERNAME: writer, TF_HTTP_PASSWORD: '${WRITE}' } }
           - { repos: other/*, plan: { env: { TF_HTTP_USERNAME: stranger } } }";
     world.server().env("READ", "may-read").env("WRITE", "may-write").config(config).start();
-    let logins = |method| {
-        let logins = world.backend.requests(method, APP).into_iter().map(|request| request.basic_auth().unwrap());
-        Vec::from_iter(
-            logins.map(|(user, password)| format!("{user}:{password}")).collect::<std::collections::BTreeSet<_>>(),
-        )
-    };
+    let logins = |method| logins(&world, method);
 
     let pull = planned(&world.deployed(layer(APP, "v1") + owners("* @acme/sre")), layer(APP, "v2"));
     assert_eq!(logins("GET"), ["reader:may-read"]);
@@ -77,4 +80,47 @@ fn only_applies_and_force_unlock_get_the_apply_credentials() {
     wait_until("the lock to be released", || world.backend.lock_id(APP).is_none());
 
     assert_eq!([logins("POST"), logins("UNLOCK")], [["writer:may-write"]; 2]);
+}
+
+#[test]
+fn a_variable_for_one_phase_reaches_that_phase_alone_whatever_a_glob_passes() {
+    let world = World::create();
+    let variables = [
+        ("TERRACE_PLAN_ENV_TF_HTTP_USERNAME", "reader"),
+        ("TERRACE_PLAN_ENV_TF_HTTP_PASSWORD", "may-read"),
+        ("TERRACE_APPLY_ENV_TF_HTTP_USERNAME", "writer"),
+        ("TERRACE_APPLY_ENV_TF_HTTP_PASSWORD", "may-write"),
+        ("TERRACE_APPLY_ENV_TOKEN", "may-write-too"),
+        // As after `export TERRACE_APPLY_ENV_TOKEN=$TOKEN`.
+        ("TOKEN", "may-write-too"),
+        ("TERRACE_PASS_ENV", "*"),
+    ];
+    variables.into_iter().fold(world.server(), |server, (name, value)| server.env(name, value)).start();
+    let sees_no_apply_secret = "{match: prod, before_init: [[sh, -c, '! env | grep may-writ']]}";
+    let repo = world.deployed(layer(APP, "v1") + rules([sees_no_apply_secret]));
+
+    let pull = planned(&repo, layer(APP, "v2").with(runs("! env | grep may-rea")));
+    assert_eq!(logins(&world, "GET"), ["reader:may-read"]);
+    apply(&pull);
+
+    assert_eq!([logins(&world, "LOCK"), logins(&world, "POST")], [["writer:may-write"]; 2]);
+}
+
+#[test]
+fn an_entry_of_the_file_outranks_the_servers_variables_and_may_give_an_environment_one_subject() {
+    let world = World::create();
+    let oidc = "{ audience: sts, file_env: AWS_WEB_IDENTITY_TOKEN_FILE, subject: environment }";
+    let config = format!("credentials: [{{ match: prod, apply: {{ env: {{ TEAM: sre }}, oidc: {oidc} }} }}]");
+    let variables = [("AWS_ACCESS_KEY_ID", "static"), ("TEAM", "all"), ("SITE", "paris")];
+    let variables = variables.map(|(name, value)| (format!("TERRACE_APPLY_ENV_{name}"), value));
+    let server =
+        variables.iter().fold(world.server(), |server, (name, value)| server.env(name, value)).config(&config).start();
+    let expects = r#"test "${AWS_ACCESS_KEY_ID:--} $TEAM $SITE" = "- sre paris" || exit"#;
+    let script = format!("{expects}; {}", shows("token", "$AWS_WEB_IDENTITY_TOKEN_FILE"));
+
+    apply(&planned(&world.deployed(layer(APP, "v1")), layer(APP, "v2").with(runs(&script))));
+
+    let claims = verified(&server, world.state("token").0.as_str().unwrap(), "sts");
+    assert_eq!(claims["sub"], "repo:acme/infra:environment:prod:phase:apply");
+    assert_eq!(claims["layer"], APP);
 }

@@ -50,6 +50,18 @@ fn a_private_module_follows_its_default_branch_and_needs_no_token_in_the_run() {
 }
 
 #[test]
+fn a_private_module_may_be_named_with_any_ssh_user_also_by_another_module() {
+    let (world, repo) = world();
+    let address = |user, part| format!("git::ssh://{user}@127.0.0.1/acme/tf-net.git//{part}");
+    let calls_inner = hcl::uses("inner", &address("org-123", "inner")) + &hcl::output("value", "module.inner.value");
+    library(&world, "acme/tf-net", file("outer/main.tf", calls_inner) + hcl::module("inner", "from-the-module"));
+
+    let pull = planned(&repo, calling(&address("acme", "outer")));
+
+    assert!(pull.summary().contains("from-the-module"));
+}
+
+#[test]
 fn a_submodule_comes_with_its_own_submodules_and_large_files() {
     let (world, repo) = world();
     let inner = library(&world, "acme/tf-inner", file("README.md", ""));

@@ -1,5 +1,6 @@
 //! Workers that stop, die or lose their database, and what they hand to runs and keep of them.
 
+mod agreement;
 mod backups;
 mod credentials;
 mod faults;

@@ -11,6 +11,7 @@ config:
   rules:
     - { repos: acme/*, match: prod, approvals: 2 }
 worker:
+  credentialsSecret: terrace-runs
   podAnnotations: { team: platform }
   nodeSelector: { pool: terrace }
   tolerations: [{ key: terrace, operator: Exists }]

@@ -68,6 +68,10 @@ spec:
           envFrom:
             - secretRef:
                 name: {{ quote $secret }}
+            {{- with $own.credentialsSecret }}
+            - secretRef:
+                name: {{ quote . }}
+            {{- end }}
           env:
             {{- /* Named once more, so that a pod does not start without them and make a key of its own. */}}
             {{- range list "DATABASE_URL" "TERRACE_ENCRYPTION_KEY" }}
@@ -106,8 +110,10 @@ spec:
             timeoutSeconds: 10
             periodSeconds: 20
             failureThreshold: 6
+          # Blind to the config. A pod with changed rules takes work only once the old pods are gone, and the rollout
+          # removes those only once the new ones pass this probe. Meanwhile a new pod can store webhooks.
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: /healthz/database, port: http }
             timeoutSeconds: 5
           {{- if not $worker }}
           # Keeps answering until the Service has stopped sending webhooks here.

@@ -181,6 +181,7 @@ impl World {
             published_at: stored.published_at.clone(),
             answers: self.terrace.answers.clone(),
             emergency: vec![owner(Person::Olga)],
+            other_emergency: Vec::new(),
         };
         sabotage::facts(self.terrace.taken_out, &mut facts);
         facts
