@@ -21,7 +21,7 @@ test: tools
 	cargo test --locked --no-fail-fast -- --test-threads $(THREADS)
 
 test-cloud:
-	@scripts/tools $(RUN_TOOLS) aws-provider moto
+	@scripts/tools $(RUN_TOOLS) curl aws-provider cloud-providers moto
 	TEST_PATIENCE=$${TEST_PATIENCE:-600} cargo test --locked --test cloud
 
 soak:

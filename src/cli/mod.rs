@@ -1,6 +1,7 @@
 //! The command line. Each subcommand is a module with its `Args` and its `run`.
 
 mod check;
+mod credentials;
 mod doctor;
 mod layers;
 mod logging;
@@ -39,6 +40,8 @@ enum Command {
     Check(check::Args),
     /// Test the installation, and give the fix for each fault
     Doctor(Box<doctor::Args>),
+    /// Print the Terraform that gives plans and applies an identity each in a cloud
+    Credentials(credentials::Args),
     /// List state backups, or print one
     State(Box<state::Args>),
     /// Check and plan layers of the working tree, without applying anything
@@ -57,6 +60,7 @@ impl Command {
             Self::Owners(args) => owners::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Doctor(args) => doctor::run(*args).await,
+            Self::Credentials(args) => credentials::run(args),
             Self::State(args) => state::run(*args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Outdated(args) => outdated::run(args).await,

@@ -76,7 +76,7 @@ mod tests {
     use crate::layers::{Rule, parse_yaml};
 
     fn catalog(rule: &str) -> Catalog {
-        let mut layer = Layer::new("app".into(), "app", None);
+        let mut layer = Layer::new("app".to_owned().into(), "app", None);
         parse_yaml::<Rule>(format!("{{ {rule} }}").as_bytes()).unwrap().apply_to(&mut layer);
         Catalog::new(vec![layer], Vec::new())
     }

@@ -184,7 +184,8 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-fn origin(text: &str) -> Result<Url, &'static str> {
+/// Parses `TERRACE_PUBLIC_URL`.
+pub fn origin(text: &str) -> Result<Url, &'static str> {
     match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") && url.path() == "/" && url.query().is_none() => Ok(url),
         _ => Err("expected a URL with no path, such as https://terrace.example.com"),

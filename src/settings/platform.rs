@@ -235,14 +235,14 @@ mod tests {
     fn a_plan_has_credentials_by_any_setting_that_may_sign_it_in() {
         let has = |file: &str| {
             let platform = Platform::parse(file.as_bytes()).unwrap();
-            platform.plan_has_credentials("acme/infra", &Layer::new("app".into(), "app", Some("prod")))
+            platform.plan_has_credentials("acme/infra", &Layer::new("app".to_owned().into(), "app", Some("prod")))
         };
         assert!(has("credentials: [{ match: prod, plan: { env: { ANYTHING: x } } }]"));
         assert!(has("credentials: [{ plan: { oidc: { audience: cloud, file_env: FILE } } }]"));
         assert!(!has("credentials: [{ plan: { env: { AWS_REGION: eu-west-1 } }, apply: { env: { TOKEN: x } } }]"));
         assert!(!has("credentials: [{ match: dev, plan: { env: { TOKEN: x } } }]"));
 
-        let mut layer = Layer::new("app".into(), "app", None);
+        let mut layer = Layer::new("app".to_owned().into(), "app", None);
         layer.settings.env.insert("TF_VAR_size".into(), "large".into());
         layer.settings.backend_config.push("key=app.tfstate".into());
         assert!(!Platform::default().plan_has_credentials("acme/infra", &layer));

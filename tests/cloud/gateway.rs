@@ -1,5 +1,6 @@
-//! The endpoint that runs take for AWS. moto lets anyone do anything, so this gateway plays IAM's part before it: each
-//! of two roles trusts the tokens of one phase, and the role for plans may only read. The gateway records every call.
+//! The endpoint that runs take for AWS. moto lets anyone do anything, so this gateway plays IAM's part before it. It judges
+//! tokens and requests to S3 by the policies of the roles that `terrace credentials aws` has made, and lets the role for
+//! plans only read elsewhere. The gateway records every call.
 
 use std::{
     collections::BTreeMap,
@@ -7,21 +8,20 @@ use std::{
 };
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
+    iam::{self, Role},
     kit::{
         http::{self, Reply, Request, Service},
         lock, proxy,
     },
-    moto::elements,
+    moto::{Moto, REGION, elements},
 };
 
-pub const AUDIENCE: &str = "sts.amazonaws.com";
-
-/// The claims of the OIDC token that a run exchanged for its access key.
+/// The claims of the OIDC token that a run exchanged for its access key. A static key has only a phase.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Claims {
-    aud: String,
     pub run: String,
     pub layer: String,
     pub phase: Phase,
@@ -34,11 +34,16 @@ pub enum Phase {
     Apply,
 }
 
-impl Phase {
-    pub fn role(self) -> &'static str {
-        match self {
-            Self::Plan => "arn:aws:iam::123456789012:role/terrace-plan",
-            Self::Apply => "arn:aws:iam::123456789012:role/terrace-apply",
+struct Roles {
+    plan: Role,
+    apply: Role,
+}
+
+impl Roles {
+    fn of(&self, phase: Phase) -> &Role {
+        match phase {
+            Phase::Plan => &self.plan,
+            Phase::Apply => &self.apply,
         }
     }
 }
@@ -69,11 +74,12 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn before(moto_url: &str) -> Self {
+    pub fn before(moto: &Moto) -> Self {
+        let roles = Roles { plan: moto.role("terrace-plan"), apply: moto.role("terrace-apply") };
         let records = Arc::new(Mutex::new(Records::default()));
-        let (shared, moto_url) = (Arc::clone(&records), moto_url.to_owned());
+        let (shared, moto_url) = (Arc::clone(&records), moto.url.clone());
         let service = http::serve(move |request| {
-            handle(&request, &moto_url, &shared).unwrap_or_else(|denial| {
+            handle(&request, &moto_url, &roles, &shared).unwrap_or_else(|denial| {
                 lock(&shared).denied.push(denial);
                 Reply::new(403, "<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>")
             })
@@ -81,8 +87,28 @@ impl Gateway {
         Self { service, records }
     }
 
-    pub fn url(&self) -> &str {
-        &self.service.url
+    /// The variables that lead a run here, and to nowhere else.
+    pub fn variables(&self) -> Vec<(&'static str, String)> {
+        let addresses = [
+            "AWS_ENDPOINT_URL",
+            // OpenTofu's backend signs in without regard to the general endpoint.
+            "AWS_ENDPOINT_URL_STS",
+            "AWS_ENDPOINT_URL_IAM",
+            "AWS_ENDPOINT_URL_S3",
+            // A call that missed the endpoint would end at the gateway too, and be denied there.
+            "HTTP_PROXY",
+            "HTTPS_PROXY",
+        ];
+        let others = [("AWS_REGION", REGION.into()), ("AWS_EC2_METADATA_DISABLED", "true".into())];
+        addresses.map(|name| (name, self.service.url.clone())).into_iter().chain(others).collect()
+    }
+
+    /// The id of a static key that may do what the phase's role may.
+    pub fn create_access_key(&self, phase: Phase) -> String {
+        let id = format!("AKIA{phase:?}EXAMPLE").to_uppercase();
+        let claims = Claims { run: String::new(), layer: String::new(), phase };
+        lock(&self.records).callers_by_access_key.insert(id.clone(), claims);
+        id
     }
 
     /// In the order of their arrival.
@@ -96,12 +122,13 @@ impl Gateway {
 }
 
 /// moto's reply, or why the request is denied.
-fn handle(request: &Request, moto_url: &str, records: &Mutex<Records>) -> Result<Reply, String> {
+fn handle(request: &Request, moto_url: &str, roles: &Roles, records: &Mutex<Records>) -> Result<Reply, String> {
     let mut form = if request.method == "POST" { http::form(&request.body) } else { BTreeMap::new() };
+    let is_for_s3 = !form.contains_key("Action");
     let action = form.remove("Action").unwrap_or_else(|| format!("{} {}", request.method, request.path));
 
     if action == "AssumeRoleWithWebIdentity" {
-        let claims = trusted_claims(&form["WebIdentityToken"], &form["RoleArn"])?;
+        let claims = trusted_claims(&form["WebIdentityToken"], &form["RoleArn"], roles)?;
         let reply = proxy::forward(request, moto_url);
         let access_key = elements(&reply.text(), "AccessKeyId").pop().ok_or_else(|| reply.text())?;
         lock(records).callers_by_access_key.insert(access_key, claims);
@@ -114,17 +141,24 @@ fn handle(request: &Request, moto_url: &str, records: &Mutex<Records>) -> Result
     if call.caller.phase == Phase::Plan && call.is_write() {
         return Err(format!("a write by the role for plans: {call:?}"));
     }
+    let (s3_action, resource) = iam::s3_access(&request.method, &request.path);
+    if is_for_s3 && !roles.of(call.caller.phase).allows(s3_action, &resource) {
+        return Err(format!("the role's policy does not allow {call:?}"));
+    }
     lock(records).allowed.push(call);
     Ok(proxy::forward(request, moto_url))
 }
 
-/// The roles' trust policy. Other tests verify the tokens' signatures.
-fn trusted_claims(token: &str, role: &str) -> Result<Claims, String> {
-    let claims: Claims = jsonwebtoken::dangerous::insecure_decode(token).map_err(|error| error.to_string())?.claims;
-    if claims.aud == AUDIENCE && claims.phase.role() == role {
+/// Only the role of the token's own phase may trust the token. Other tests verify the tokens' signatures.
+fn trusted_claims(token: &str, role: &str, roles: &Roles) -> Result<Claims, String> {
+    let all: Value = jsonwebtoken::dangerous::insecure_decode(token).map_err(|error| error.to_string())?.claims;
+    let claims = Claims::deserialize(&all).map_err(|error| error.to_string())?;
+    let trusting: Vec<_> =
+        [&roles.plan, &roles.apply].into_iter().filter(|role| role.trusts(&all)).map(|role| &role.arn).collect();
+    if trusting == [role] && role == roles.of(claims.phase).arn {
         Ok(claims)
     } else {
-        Err(format!("{role} does not trust {claims:?}"))
+        Err(format!("{all} asks for {role}, and is trusted by {trusting:?}"))
     }
 }
 

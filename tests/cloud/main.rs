@@ -1,21 +1,26 @@
 //! `make test-cloud`: the main job with the real AWS provider and the `s3` backend, against moto on loopback.
+//! Runs sign in as the roles that `terrace credentials aws` makes there.
 //!
 //! `infra/` has a network layer and an application layer that reads it, each in two environments. Every plan and apply
 //! starts a provider of over a gigabyte, so this is one story with as few runs as it can have.
 #![expect(clippy::unwrap_used, reason = "a panic is how the test fails")]
 
 mod gateway;
+mod iam;
 #[path = "../kit/mod.rs"]
 pub mod kit;
 mod moto;
+mod printed;
+mod quick_start;
 
-use std::{collections::BTreeMap, fs, path::Path, time::Instant};
+use std::{collections::BTreeMap, time::Instant};
 
-use gateway::{AUDIENCE, Call, Gateway, Phase};
+use gateway::{Call, Gateway, Phase};
 use kit::{prelude::*, tools};
-use moto::{Moto, REGION};
-use serde_json::json;
+use moto::Moto;
+use printed::Providers;
 
+const PUBLIC_URL: &str = "https://terrace.acme.example";
 const BUCKET: &str = "acme-state";
 const NETWORK_STAGING: &str = "network:staging";
 const NETWORK_PROD: &str = "network:prod";
@@ -23,12 +28,20 @@ const APP_STAGING: &str = "app:staging";
 const APP_PROD: &str = "app:prod";
 
 fn main() {
-    let (start, moto, folder) = (Instant::now(), Moto::start(), tools::scratch());
+    let (start, moto, providers) = (Instant::now(), Moto::start(), Providers::installed());
     let passed = |step: &str| println!("{:4} s  {step}", start.elapsed().as_secs());
     moto.create_bucket(BUCKET);
-    let gateway = Gateway::before(&moto.url);
+    printed::validate("azure", &providers);
+    printed::validate("google", &providers);
+    passed("The code for Azure and Google Cloud is valid.");
+    let credentials = printed::apply_for_aws(&moto, &providers);
+    passed("The code for AWS made the trust and both roles.");
+
+    let gateway = Gateway::before(&moto);
     let world = World::create();
-    start_server(&world, &gateway, folder.path());
+    let server = gateway.variables().into_iter().fold(world.server(), |server, (name, value)| server.env(name, value));
+    let server = server.env("TERRACE_PASS_ENV", "AWS_*").env("TF_CLI_CONFIG_FILE", providers.cli_config());
+    server.env("TERRACE_PUBLIC_URL", PUBLIC_URL).config(&credentials).start();
     let repo = world.repo(owners("* @acme/sre"));
 
     create_both_environments(&repo, &moto);
@@ -46,37 +59,16 @@ fn main() {
     assert_eq!(moto.keys_in(BUCKET), states, "no lock is left");
     assert_eq!(world.database.count("SELECT count(*) FROM backups"), 7, "each apply left a backup");
     passed("Plans only read, and each apply held its state's lock.");
-}
 
-/// With the credentials of the AWS recipe in `docs/credentials.md`.
-fn start_server(world: &World, gateway: &Gateway, folder: &Path) {
-    let credentials_for = |phase: Phase| {
-        let env = json!({
-            "AWS_ROLE_ARN": phase.role(),
-            "AWS_REGION": REGION,
-            "AWS_ENDPOINT_URL": gateway.url(),
-            // OpenTofu's backend signs in without regard to the general endpoint.
-            "AWS_ENDPOINT_URL_STS": gateway.url(),
-            "AWS_ENDPOINT_URL_IAM": gateway.url(),
-            "AWS_ENDPOINT_URL_S3": gateway.url(),
-            "AWS_EC2_METADATA_DISABLED": "true",
-            // A call that missed the endpoint would end at the gateway too, and be denied there.
-            "HTTP_PROXY": gateway.url(),
-            "HTTPS_PROXY": gateway.url(),
-        });
-        json!({ "env": env, "oidc": { "audience": AUDIENCE, "file_env": "AWS_WEB_IDENTITY_TOKEN_FILE" } })
-    };
-    let platform =
-        json!({ "credentials": [{ "plan": credentials_for(Phase::Plan), "apply": credentials_for(Phase::Apply) }] });
-
-    let (cli_config, mirror) = (folder.join("cli.tfrc"), tools::project(".tools/aws/plugins").canonicalize().unwrap());
-    fs::write(&cli_config, format!("provider_installation {{\n  filesystem_mirror {{ path = {mirror:?} }}\n}}\n"))
-        .unwrap();
-    world.server().config(&platform.to_string()).env("TF_CLI_CONFIG_FILE", cli_config.display()).start();
+    quick_start::a_hostile_draft_does_no_harm(&moto, &providers);
+    passed("Under the quick start, a hostile draft deleted, wrote and showed nothing.");
 }
 
 fn create_both_environments(repo: &Repo, moto: &Moto) {
     let pull = ALICE.opens(repo, Files::read(&tools::project("tests/cloud/infra")));
+    // The provider is new to the repository, so the plans wait for a go-ahead.
+    pull.wait_check("terrace/plan", "action_required");
+    BOB.commands(&pull, "terrace plan");
     wait_all(&pull, &[NETWORK_STAGING, NETWORK_PROD], "needs approval", "+1 ~0 -0");
     wait_all(&pull, &[APP_STAGING, APP_PROD], "waiting", "");
     assert_eq!((moto.vpc("staging"), moto.vpc("prod")), (None, None));

@@ -5,12 +5,16 @@ use std::{
     process::{Child, Stdio},
 };
 
+use percent_encoding::percent_decode_str;
 use regex::Regex;
 
-use crate::kit::{
-    http::{self, CLIENT},
-    server::reserve_port,
-    tools, wait_until,
+use crate::{
+    iam::Role,
+    kit::{
+        http::{self, CLIENT},
+        server::reserve_port,
+        tools, wait_until,
+    },
 };
 
 pub const REGION: &str = "us-east-1";
@@ -28,7 +32,8 @@ impl Moto {
         let program = tools::project(".tools/moto/bin/moto_server");
         let mut command = tools::command(program.to_str().unwrap());
         command.args(["--host", "127.0.0.1", "--port", &address.port().to_string()]);
-        command.env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false").stdout(Stdio::null()).stderr(Stdio::null());
+        command.env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false").env("MOTO_IAM_LOAD_MANAGED_POLICIES", "true");
+        command.stdout(Stdio::null()).stderr(Stdio::null());
         let moto = Self { url: format!("http://{address}"), process: command.spawn().unwrap(), _port: port };
         wait_until("moto to listen", || TcpStream::connect(address).is_ok());
         moto
@@ -36,6 +41,29 @@ impl Moto {
 
     pub fn create_bucket(&self, name: &str) {
         send("s3", CLIENT.put(format!("{}/{name}", self.url)));
+    }
+
+    pub fn buckets(&self) -> Vec<String> {
+        elements(&send("s3", CLIENT.get(&self.url)), "Name")
+    }
+
+    /// A role with its inline policy, which is named `terrace`.
+    pub fn role(&self, name: &str) -> Role {
+        let role = self.iam("GetRole", &[("RoleName", name)]);
+        let policy = self.iam("GetRolePolicy", &[("RoleName", name), ("PolicyName", "terrace")]);
+        let document = |xml, element| {
+            let text = elements(xml, element).remove(0).replace("&quot;", "\"").replace("&#34;", "\"");
+            serde_json::from_str(&percent_decode_str(&text).decode_utf8_lossy()).unwrap()
+        };
+        Role {
+            arn: elements(&role, "Arn").remove(0),
+            trust_policy: document(&role, "AssumeRolePolicyDocument"),
+            inline_policy: document(&policy, "PolicyDocument"),
+        }
+    }
+
+    pub fn policies_attached_to(&self, role: &str) -> Vec<String> {
+        elements(&self.iam("ListAttachedRolePolicies", &[("RoleName", role)]), "PolicyName")
     }
 
     pub fn keys_in(&self, bucket: &str) -> Vec<String> {
@@ -67,8 +95,16 @@ impl Moto {
     }
 
     fn ec2(&self, action: &str, parameters: &[(&str, &str)]) -> String {
-        let form = [&[("Action", action), ("Version", "2016-11-15")], parameters].concat();
-        send("ec2", CLIENT.post(&self.url).form(&form))
+        self.call("ec2", "2016-11-15", action, parameters)
+    }
+
+    fn iam(&self, action: &str, parameters: &[(&str, &str)]) -> String {
+        self.call("iam", "2010-05-08", action, parameters)
+    }
+
+    fn call(&self, service: &str, version: &str, action: &str, parameters: &[(&str, &str)]) -> String {
+        let form = [&[("Action", action), ("Version", version)], parameters].concat();
+        send(service, CLIENT.post(&self.url).form(&form))
     }
 }
 

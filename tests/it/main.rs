@@ -6,6 +6,7 @@ pub mod kit;
 
 mod changes;
 mod checks;
+mod credentials_cli;
 mod differential;
 mod discovery;
 mod git;
