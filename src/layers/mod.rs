@@ -18,6 +18,7 @@ mod location;
 mod module;
 mod order;
 pub mod path;
+pub mod powers;
 mod relations;
 mod roots;
 mod rule_files;

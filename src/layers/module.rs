@@ -19,6 +19,8 @@ pub struct Module {
     pub files: Vec<Arc<str>>,
     /// All blocks, each with the file that it is in.
     pub blocks: Vec<(Arc<str>, Arc<Block>)>,
+    /// The parsed files, without their overrides applied.
+    pub sources: Vec<(Arc<str>, Arc<Source>)>,
     /// The files that could not be parsed, each with the reason.
     pub problems: Vec<(Arc<str>, ParseProblem)>,
     /// Whether the code refers to `terraform.workspace`.
@@ -108,6 +110,7 @@ impl Module {
             let (_, block) = &mut module.blocks[index];
             *block = Arc::new(overridden(block, &overrides));
         }
+        module.sources = files;
         module
     }
 
@@ -150,7 +153,7 @@ impl Module {
 }
 
 /// A block's key, such as `data.archive_file.code` or `provider.aws.west`. None for a block without labels.
-fn key_of(block: &Block) -> Option<String> {
+pub fn key_of(block: &Block) -> Option<String> {
     let alias = block.get("alias").filter(|_| block.kind == "provider").and_then(Expr::text);
     let labels: Vec<_> = block.labels.iter().map(String::as_str).chain(alias).collect();
     (!labels.is_empty()).then(|| format!("{}.{}", block.kind, labels.join(".")))
@@ -168,5 +171,5 @@ fn overridden(original: &Block, overrides: &[(&Block, bool)]) -> Block {
         }
     }
     attributes.reverse();
-    Block { kind: original.kind.clone(), labels: original.labels.clone(), attributes }
+    Block { kind: original.kind.clone(), labels: original.labels.clone(), attributes, line: original.line }
 }

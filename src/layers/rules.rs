@@ -47,6 +47,8 @@ pub struct Rules {
     pub approvals: u32,
     pub approvers: Vec<Owner>,
     pub self_approval: bool,
+    /// Whether a plan with new powers waits for a second person.
+    pub go_ahead: bool,
     pub require: Vec<Requirement>,
     pub reviewers: Vec<Owner>,
     pub approval_issue: bool,
@@ -206,6 +208,7 @@ impl Default for Rules {
             approvals: 1,
             approvers: Vec::new(),
             self_approval: false,
+            go_ahead: true,
             require: Vec::new(),
             reviewers: Vec::new(),
             approval_issue: false,

@@ -65,6 +65,9 @@ pub struct Rule {
     /// Whether those who wrote a change may approve it. False by default.
     #[schemars(with = "Option<bool>")]
     self_approval: Option<Text<Flag>>,
+    /// Whether a plan that could run, read or reach something new waits for a second person. True by default.
+    #[schemars(with = "Option<bool>")]
+    go_ahead: Option<Text<Flag>>,
     /// What else must hold before an apply.
     require: Option<List<Requirement>>,
     /// People and teams to ask for a review, besides the owners whose approval is missing.
@@ -175,6 +178,7 @@ impl Rule {
         set(&mut rules.approvals, &self.approvals, |count| count.0.0);
         set(&mut rules.approvers, &self.approvers, people);
         set(&mut rules.self_approval, &self.self_approval, |flag| flag.0.0);
+        set(&mut rules.go_ahead, &self.go_ahead, |flag| flag.0.0);
         set(&mut rules.require, &self.require, |list| list.to_vec());
         set(&mut rules.reviewers, &self.reviewers, people);
         set(&mut rules.approval_issue, &self.approval_issue, |flag| flag.0.0);

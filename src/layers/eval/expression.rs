@@ -34,6 +34,7 @@ impl Evaluator<'_, '_> {
             Expr::Call(call) => self.call(call, at),
             Expr::Conditional { cases, otherwise } => self.conditional(cases, otherwise, at),
             Expr::For(each) => self.for_expr(each, at),
+            Expr::Verbatim(_) => Value::Unknown,
             // The result cannot be worked out, but the parts may still read files.
             Expr::Opaque(parts) => {
                 self.eval_all(parts, at);

@@ -118,6 +118,7 @@ fn on_texts(name: &str, arguments: &[Value]) -> Option<Value> {
             Some((start, _)) if path::name(text).contains(WILDCARD) => {
                 format!("{}{WILDCARD}", start.rsplit_once('/').map_or("", |(dir, _)| dir))
             }
+            _ if path::parent(text).is_empty() => "/".to_owned(),
             _ => path::parent(text).to_owned(),
         }),
         ("trimprefix", [text, start]) => {

@@ -5,7 +5,7 @@
 //! `PathHint` is what an argument's name suggests about its value. `bases` are the folders where a relative path may
 //! start, `why` is the chain of reasons kept with an input, and `WILDCARD` stands for an unknown part of a text.
 
-use super::{CHECKOUT, Evaluator, OriginChain, Position, Value, WILDCARD, value::Shape};
+use super::{CHECKOUT, Evaluator, OriginChain, Position, Purpose, Value, WILDCARD, value::Shape};
 use crate::layers::{
     hcl::{Expr, PathHint},
     path,
@@ -133,6 +133,7 @@ impl Evaluator<'_, '_> {
                     self.script(&target, bases, why);
                 }
             } else if self.tree.is_folder(&target)
+                && matches!(self.purpose, Purpose::Inputs)
                 && (hint == PathHint::Package
                     || !self.holds_code(&target) && (hint != PathHint::Command || text.contains('/')))
             {

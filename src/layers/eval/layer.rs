@@ -7,7 +7,7 @@
 use std::rc::Rc;
 
 use super::{
-    Evaluator, Findings, OriginChain, Position, ScopeKind, Value, functions::merge, value::Shape, with_origin,
+    Evaluator, Findings, OriginChain, Position, Purpose, ScopeKind, Value, functions::merge, value::Shape, with_origin,
 };
 use crate::layers::{
     BackendEnv, Engine, TOOL_VERSIONS, Tool,
@@ -84,7 +84,9 @@ impl Evaluator<'_, '_> {
             self.follow(&path::child(base, ".terraform.lock.hcl"), &None);
         }
         self.scopes[scope].kind = ScopeKind::Root(variables.into());
-        self.visit(scope);
+        if matches!(self.purpose, Purpose::Inputs) {
+            self.visit(scope);
+        }
         scope
     }
 

@@ -11,6 +11,7 @@ mod files;
 mod functions;
 mod hints;
 mod layer;
+pub mod powers;
 mod scripts;
 mod terraform;
 mod terragrunt;
@@ -30,8 +31,8 @@ pub use unit_options::{Exclusion, UnitOptions};
 pub use value::{Value, WILDCARD, may_equal};
 
 use super::{
-    BackendEnv, Dependencies, Entry, Fault, RunSettings, Tree, layer::Origin, module::Module, sources::Sources,
-    state::Address,
+    BackendEnv, Dependencies, Entry, Fault, RunSettings, Tree, layer::Origin, module::Module,
+    powers::Downloads, sources::Sources, state::Address,
 };
 
 /// Stands for wherever the repository is checked out, at the start of an absolute path.
@@ -54,6 +55,7 @@ pub struct Evaluator<'a, 's> {
     dir: String,
     /// The environment variables of a run that say where the state is.
     backend_env: BackendEnv,
+    purpose: Purpose<'a>,
     unit_source: UnitSource,
     branches: Branches,
     /// Every use of a module so far. A `scope: usize` anywhere in this folder is an index into this list.
@@ -72,6 +74,14 @@ pub struct Evaluator<'a, 's> {
     /// How many calls of `eval` are under way, which is limited to protect the stack.
     depth: usize,
     pub findings: Findings,
+}
+
+/// What a layer is evaluated for.
+#[derive(Clone, Copy)]
+enum Purpose<'a> {
+    Inputs,
+    /// What its plan could run, read or reach, also through the modules that have been downloaded.
+    Powers(&'a Downloads),
 }
 
 /// The code over which Terragrunt copies a unit's own files.
@@ -192,6 +202,7 @@ impl<'a, 's> Evaluator<'a, 's> {
             settings,
             dir: dir.to_owned(),
             backend_env: BackendEnv::default(),
+            purpose: Purpose::Inputs,
             unit_source: UnitSource::None,
             branches: Branches::All,
             scopes: Vec::new(),

@@ -112,7 +112,7 @@ impl Evaluator<'_, '_> {
 
     /// The scope of the module that the block at `index` of scope `caller` calls, made on first use. None if the source
     /// is remote, unknown or outside the repository, or if the calls go in a circle or too deep.
-    fn called(&mut self, caller: usize, index: usize) -> Option<usize> {
+    pub(super) fn called(&mut self, caller: usize, index: usize) -> Option<usize> {
         if let Some(known) = self.scopes[caller].calls.get(&index) {
             return *known;
         }
@@ -127,10 +127,10 @@ impl Evaluator<'_, '_> {
             ));
             return None;
         };
-        if !is_local_source(&source) {
-            return None;
-        }
-        let source_path = self.module_folder(&module.dir, &source.replace('\\', "/"))?;
+        let source_path = match is_local_source(&source) {
+            true => self.module_folder(&module.dir, &source.replace('\\', "/"))?,
+            false => self.downloaded_module(&source, Some((block, &Position::new(caller, file))))?,
+        };
         let Some(dir) = self.tree.resolve(&source_path).target else {
             self.follow(&source_path, &self.scopes[caller].why.clone());
             self.note(format!("module `{}` in `{file}` lies outside the repository", block.label()));

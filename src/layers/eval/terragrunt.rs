@@ -24,7 +24,7 @@ pub(super) struct Context {
     /// The folder of this file, if another file included it.
     included_from: Option<Rc<str>>,
     /// The scopes of the files that this file includes, by their labels.
-    includes: Rc<[(String, usize)]>,
+    pub includes: Rc<[(String, usize)]>,
 }
 
 impl Evaluator<'_, '_> {
@@ -267,7 +267,7 @@ impl Evaluator<'_, '_> {
 
     /// The configuration that `read_terragrunt_config` returns. It does not depend on the reading file, so it is cached
     /// in the first scope for all.
-    fn read_config(&mut self, file: &str, at: &Position) -> Value {
+    pub(super) fn read_config(&mut self, file: &str, at: &Position) -> Value {
         let why = self.origin_at("read_terragrunt_config()", at);
         self.memoize(0, format!("config {file}"), |evaluator| {
             let scopes = evaluator.open_file(file, why);

@@ -66,7 +66,8 @@ impl Evaluator<'_, '_> {
     /// Finds where the unit's code comes from, and records that as a local module or a remote dependency.
     fn follow_source(&mut self, scopes: &[usize]) -> UnitSource {
         let Some((at, source)) = self.source(scopes) else { return UnitSource::None };
-        match self.local_source(&source).and_then(|candidate| self.follow(&candidate, &None)) {
+        let folder = self.local_source(&source).or_else(|| self.downloaded_module(&source, None));
+        match folder.and_then(|candidate| self.follow(&candidate, &None)) {
             Some(code) if code == self.dir => UnitSource::None,
             Some(code) => {
                 self.findings.modules.insert(code.clone());
@@ -170,7 +171,7 @@ impl Evaluator<'_, '_> {
 
     /// Records the var files of an `extra_arguments` block as inputs, and returns the variables that each sets. A
     /// `-var` flag gives an unknown value, which may set any variable.
-    fn extra_var_files(&mut self, extra: &Expr, at: &Position) -> Vec<Value> {
+    pub(super) fn extra_var_files(&mut self, extra: &Expr, at: &Position) -> Vec<Value> {
         let mut variables = Vec::new();
         for name in ["arguments", "required_var_files", "optional_var_files"] {
             let items = extra.get(name).map(|list| self.eval(list, at).items()).unwrap_or_default();

@@ -1,74 +1,127 @@
 //! Parses HCL's JSON form, as in `.tf.json` files, into the same blocks and expressions as the native syntax. Also
 //! turns plain JSON and YAML data into expressions.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
-use serde_json::Value;
+use serde::{
+    Deserializer as _,
+    de::{MapAccess, Visitor},
+};
+use serde_json::{Value, value::RawValue};
 
-use super::{Block, Expr, ParseProblem, Source, TOP, native};
+use super::{Attribute, Block, Expr, ParseProblem, Source, TOP, native};
 
 /// Parses a file of HCL's JSON form. JSON does not tell labels from attributes, so the number of labels is given here
 /// for each kind of block. Any other key is a top-level attribute.
 pub fn parse(text: &str) -> Source {
-    let Ok(Value::Object(top)) = serde_json::from_str(text) else { return native::guess(text, ParseProblem::Syntax) };
-    let mut blocks = Vec::new();
-    for (kind, value) in top {
-        match kind.as_str() {
-            "resource" | "data" | "ephemeral" => add_blocks(&kind, &[], 2, value, &mut blocks),
-            "module" | "variable" | "output" | "provider" | "check" | "dependency" | "generate" | "feature" => {
-                add_blocks(&kind, &[], 1, value, &mut blocks);
+    // Only parsing a `Value` limits the nesting, which the functions below rely on.
+    let (Ok(Value::Object(_)), Ok(top)) = (serde_json::from_str(text), serde_json::from_str(text)) else {
+        return native::guess(text, ParseProblem::Syntax);
+    };
+    let mut file = File { text, line_ends: text.match_indices('\n').map(|(at, _)| at).collect(), blocks: Vec::new() };
+    for (kind, value) in members(top) {
+        let labels = match kind.as_str() {
+            "resource" | "data" | "ephemeral" | "action" => 2,
+            "module" | "variable" | "output" | "provider" | "check" | "dependency" | "generate" | "feature" | "run" => 1,
+            "include" => usize::from(members(value).iter().all(|(key, _)| key != "path")),
+            "terraform" | "language" | "locals" | "import" | "remote_state" | "dependencies" | "exclude" => 0,
+            _ => {
+                let attribute = file.attribute(kind, value);
+                file.blocks.push(Arc::new(Block::at(attribute.line, TOP, Vec::new(), [attribute])));
+                continue;
             }
-            "include" => add_blocks(&kind, &[], usize::from(value.get("path").is_none()), value, &mut blocks),
-            "terraform" | "language" | "locals" | "import" | "remote_state" | "dependencies" | "exclude" => {
-                add_blocks(&kind, &[], 0, value, &mut blocks)
-            }
-            _ => blocks.push(Block::new(TOP, Vec::new(), [(kind, expr(value, native::template))])),
-        }
+        };
+        file.add_blocks(&kind, &[], labels, value);
     }
-    Source { blocks: blocks.into_iter().map(Arc::new).collect(), ..Source::default() }
+    Source { blocks: file.blocks, ..Source::default() }
 }
 
 /// Wraps parsed data, whose strings are no templates. None stands for a file that did not parse.
 pub fn data(value: Option<Value>) -> Source {
-    value.map_or(Source::unparsed(ParseProblem::Syntax), |value| {
-        Source::of_value(expr(value, |text| Expr::Text(text.into())))
-    })
+    value.map_or(Source::unparsed(ParseProblem::Syntax), |value| Source::of_value(constant(value)))
 }
 
-/// Adds the blocks in `value`, which have `wanted` labels in all, of which `labels` are read already. Each label is one
-/// more level of objects, and any level may be a list of them.
-fn add_blocks(kind: &str, labels: &[String], wanted: usize, value: Value, blocks: &mut Vec<Block>) {
-    match value {
-        Value::Array(items) => items.into_iter().for_each(|item| add_blocks(kind, labels, wanted, item, blocks)),
-        Value::Object(entries) => {
-            let entries = entries.into_iter().filter(|(key, _)| key != "//");
-            if labels.len() == wanted {
-                blocks.push(Block::new(
-                    kind,
-                    labels.to_vec(),
-                    entries.map(|(key, value)| (key, expr(value, native::template))),
-                ));
-            } else {
-                // Every block below a label gets a copy of the label, so a long label is cut short.
-                let short = |label: String| vec![label.chars().take(200).collect()];
-                entries.for_each(|(label, body)| {
-                    add_blocks(kind, &[labels, &short(label)].concat(), wanted, body, blocks)
-                });
-            }
+struct File<'a> {
+    text: &'a str,
+    /// The offset of each line's end.
+    line_ends: Vec<usize>,
+    blocks: Vec<Arc<Block>>,
+}
+
+impl File<'_> {
+    /// Adds the blocks in `value`, which have `wanted` labels in all, of which `labels` are read already. Each label is
+    /// one more level of objects, and any level may be a list of them.
+    fn add_blocks(&mut self, kind: &str, labels: &[String], wanted: usize, value: &RawValue) {
+        if !value.get().starts_with('{') {
+            return items(value).into_iter().for_each(|item| self.add_blocks(kind, labels, wanted, item));
         }
-        _ => {}
+        let members = members(value).into_iter().filter(|(key, _)| key != "//");
+        if labels.len() == wanted {
+            let attributes: Vec<_> = members.map(|(name, value)| self.attribute(name, value)).collect();
+            return self.blocks.push(Arc::new(Block::at(self.line_of(value), kind, labels.to_vec(), attributes)));
+        }
+        for (label, body) in members {
+            // Every block below a label gets a copy of the label, so a long label is cut short.
+            self.add_blocks(kind, &[labels, &[label.chars().take(200).collect()]].concat(), wanted, body);
+        }
+    }
+
+    fn attribute(&self, name: String, value: &RawValue) -> Attribute {
+        Attribute::new(name, expr(value), self.line_of(value))
+    }
+
+    /// A raw value is a slice of the file's text, so its address tells where it stands.
+    fn line_of(&self, value: &RawValue) -> u32 {
+        let offset = value.get().as_ptr().addr() - self.text.as_ptr().addr();
+        1 + self.line_ends.partition_point(|end| *end < offset) as u32
     }
 }
 
-/// Converts a JSON value. `string` says how to read each string: as a template, or as plain text.
-fn expr(value: Value, string: fn(&str) -> Expr) -> Expr {
+/// Converts a value whose strings are templates.
+fn expr(value: &RawValue) -> Expr {
+    match value.get().as_bytes().first() {
+        Some(b'{') => {
+            Expr::Object(members(value).into_iter().map(|(key, value)| (native::template(&key), expr(value))).collect())
+        }
+        Some(b'[') => Expr::List(items(value).into_iter().map(expr).collect()),
+        _ => match serde_json::from_str(value.get()).unwrap_or_default() {
+            Value::String(text) => native::template(&text),
+            scalar => constant(scalar),
+        },
+    }
+}
+
+fn constant(value: Value) -> Expr {
     match value {
         Value::Null => Expr::Null,
-        Value::String(text) => string(&text),
+        Value::String(text) => Expr::Text(text),
         Value::Bool(_) | Value::Number(_) => Expr::Text(value.to_string()),
-        Value::Array(items) => Expr::List(items.into_iter().map(|item| expr(item, string)).collect()),
+        Value::Array(items) => Expr::List(items.into_iter().map(constant).collect()),
         Value::Object(entries) => {
-            Expr::Object(entries.into_iter().map(|(key, value)| (string(&key), expr(value, string))).collect())
+            Expr::Object(entries.into_iter().map(|(key, value)| (Expr::Text(key), constant(value))).collect())
         }
     }
+}
+
+/// Empty for anything but an array.
+fn items(value: &RawValue) -> Vec<&RawValue> {
+    serde_json::from_str(value.get()).unwrap_or_default()
+}
+
+/// An object's members in their order, and none for any other value. A key may come twice, and the engines then take
+/// both blocks, where a map would keep only the last.
+fn members(value: &RawValue) -> Vec<(String, &RawValue)> {
+    struct Members;
+    impl<'de> Visitor<'de> for Members {
+        type Value = Vec<(String, &'de RawValue)>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        }
+    }
+    serde_json::Deserializer::from_str(value.get()).deserialize_map(Members).unwrap_or_default()
 }

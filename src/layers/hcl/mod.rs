@@ -10,6 +10,7 @@ mod prune;
 use std::sync::Arc;
 
 use native::Operators;
+pub use native::UNPARSED_TEMPLATE;
 pub use prune::{PathHint, is_file_function};
 
 use super::MAX_FILE_BYTES;
@@ -39,6 +40,8 @@ pub enum Format {
 #[derive(Debug, Default)]
 pub struct Source {
     pub blocks: Vec<Arc<Block>>,
+    /// The blocks as they were before pruning, for working out what a plan could run, read or reach.
+    pub unpruned: Vec<Arc<Block>>,
     pub problem: Option<ParseProblem>,
     pub uses_workspace: bool,
     /// The length of the file's text.
@@ -63,6 +66,7 @@ pub struct Block {
     pub kind: String,
     pub labels: Vec<String>,
     pub attributes: Vec<Attribute>,
+    pub line: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +75,7 @@ pub struct Attribute {
     pub value: Expr,
     /// Whether the value calls a function that reads a file.
     pub reads: bool,
+    pub line: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -94,6 +99,8 @@ pub enum Expr {
     For(Box<For>),
     /// An expression whose value is not evaluated, with those of its parts that may read files.
     Opaque(Vec<Expr>),
+    /// The code of an opaque expression as it is written, by which two such expressions are told apart.
+    Verbatim(String),
 }
 
 #[derive(Clone, Debug)]
@@ -140,8 +147,9 @@ impl Source {
             source.uses_workspace =
                 values.any(|value| value.contains(&|part| part.refers_to("terraform", "workspace")));
         }
+        source.unpruned = source.blocks.clone();
         if matches!(format, Format::Code | Format::CodeJson) {
-            source.blocks.retain_mut(|block| prune::keep(Arc::make_mut(block)));
+            source.blocks.retain_mut(|block| prune::is_kept_whole(block) || prune::keep(Arc::make_mut(block)));
         }
         source
     }
@@ -162,9 +170,11 @@ impl Source {
 
 impl Block {
     fn new(kind: &str, labels: Vec<String>, attributes: impl IntoIterator<Item = (String, Expr)>) -> Self {
-        let is_read = |part: &Expr| matches!(part, Expr::Call(call) if is_file_function(&call.name));
-        let attribute = |(name, value): (String, Expr)| Attribute { name, reads: value.contains(&is_read), value };
-        Self { kind: kind.to_owned(), labels, attributes: attributes.into_iter().map(attribute).collect() }
+        Self::at(1, kind, labels, attributes.into_iter().map(|(name, value)| Attribute::new(name, value, 1)))
+    }
+
+    fn at(line: u32, kind: &str, labels: Vec<String>, attributes: impl IntoIterator<Item = Attribute>) -> Self {
+        Self { kind: kind.to_owned(), labels, attributes: attributes.into_iter().collect(), line }
     }
 
     pub fn get(&self, name: &str) -> Option<&Expr> {
@@ -182,6 +192,11 @@ impl Block {
 }
 
 impl Attribute {
+    fn new(name: String, value: Expr, line: u32) -> Self {
+        let is_read = |part: &Expr| matches!(part, Expr::Call(call) if is_file_function(&call.name));
+        Self { name, reads: value.contains(&is_read), value, line }
+    }
+
     /// The attribute's name, or for `dynamic "ingress"` the kind of the blocks that are generated.
     pub fn defines(&self) -> Vec<&str> {
         match self.name.as_str() {
@@ -223,11 +238,11 @@ impl Expr {
             if matches!(&**start, Self::Name(found) if found == name) && steps.first().and_then(Self::text) == Some(attribute))
     }
 
-    fn contains(&self, wanted: &impl Fn(&Self) -> bool) -> bool {
+    pub fn contains(&self, wanted: &impl Fn(&Self) -> bool) -> bool {
         let within = |part: &Self| part.contains(wanted);
         wanted(self)
             || match self {
-                Self::Null | Self::Text(_) | Self::Name(_) => false,
+                Self::Null | Self::Text(_) | Self::Name(_) | Self::Verbatim(_) => false,
                 Self::Template(parts) | Self::List(parts) | Self::Opaque(parts) => parts.iter().any(within),
                 Self::Object(entries) => entries.iter().any(|(key, value)| within(key) || within(value)),
                 Self::Steps(first, rest) => within(first) || rest.iter().any(within),

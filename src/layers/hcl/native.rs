@@ -11,7 +11,7 @@ use regex::Regex;
 use tree_sitter::{Node, ParseOptions, Parser, Tree};
 
 use super::{
-    Block, Call, Expr, For, ParseProblem, Source, TOP,
+    Attribute, Block, Call, Expr, For, ParseProblem, Source, TOP,
     operators::{self, Token},
 };
 
@@ -24,6 +24,9 @@ const MAX_REPORTS: usize = 36_000;
 const PART_BYTES: usize = 64 << 10;
 /// Going on after an error is slow, but saves most of a block that the engine accepts and this grammar does not.
 const MAX_RECOVERY_BYTES: usize = 16 << 10;
+
+/// The name of a made-up function, whose call stands for a template that does not parse.
+pub const UNPARSED_TEMPLATE: &str = "unparsed template";
 
 /// Whether operators such as `==` are kept in the tree, or give an expression of unknown value. Only Terragrunt's
 /// conditions are ever decided, so in Terraform code keeping them would be work for nothing.
@@ -38,7 +41,7 @@ pub fn parse(text: &str, operators: Operators) -> Source {
     // a string or a comment shows as a syntax error, and the file is then parsed whole.
     let mut source = parse_in_parts(text, PART_BYTES, operators);
     if source.problem == Some(ParseProblem::Syntax) && text.len() > PART_BYTES {
-        source = parse_part(text, operators);
+        source = parse_part(text, 1, operators);
     }
     if source.problem == Some(ParseProblem::Syntax) {
         // One mistake can swallow the rest of a file, so each block gets a chance of its own.
@@ -50,11 +53,12 @@ pub fn parse(text: &str, operators: Operators) -> Source {
 /// Parses the text in parts of at least `least` bytes, cutting before blocks that start a line.
 fn parse_in_parts(text: &str, least: usize, operators: Operators) -> Source {
     static BLOCK_START: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?m)^[a-z_]+( +"[^"\n]*")* *\{"#));
-    let (mut source, mut start) = (Source::default(), 0);
+    let (mut source, mut start, mut line) = (Source::default(), 0, 1);
     while start < text.len() {
         let next = (start + least < text.len()).then(|| BLOCK_START.find_at(text, start + least)).flatten();
         let end = next.map_or(text.len(), |block| block.start());
-        let part = parse_part(&text[start..end], operators);
+        let part = parse_part(&text[start..end], line, operators);
+        line += text[start..end].matches('\n').count() as u32;
         source.blocks.extend(part.blocks);
         (source.problem, start) = (source.problem.max(part.problem), end);
     }
@@ -79,16 +83,21 @@ pub fn template(text: &str) -> Expr {
     if !text.contains("${") && !text.contains("%{") {
         return Expr::Text(text.to_owned());
     }
-    let source = parse_part(&format!("text = <<END_OF_THE_TEMPLATE\n{text}\nEND_OF_THE_TEMPLATE"), Operators::Opaque);
-    source.blocks.first().and_then(|block| block.get("text")).cloned().unwrap_or(Expr::Opaque(Vec::new()))
+    const END: &str = "END_OF_THE_TEMPLATE";
+    let source = parse_part(&format!("text = <<{END}\n{text}\n{END}"), 1, Operators::Opaque);
+    match source.blocks.first().and_then(|block| block.get("text")).cloned() {
+        Some(parsed) if source.problem.is_none() && !text.contains(END) => parsed,
+        parsed => Expr::call(UNPARSED_TEMPLATE, [Expr::Verbatim(text.to_owned())].into_iter().chain(parsed).collect()),
+    }
 }
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is a constant")
 }
 
-/// Parses text in one go. On a syntax error, what `guess` finds is added to the blocks that did parse.
-fn parse_part(text: &str, operators: Operators) -> Source {
+/// Parses text that starts on `first_line` of its file, in one go. On a syntax error, what `guess` finds is added to the
+/// blocks that did parse.
+fn parse_part(text: &str, first_line: u32, operators: Operators) -> Source {
     // The grammar wants a line end after a heredoc.
     let text = &format!("{text}\n");
     let tree = match syntax_tree(text) {
@@ -97,17 +106,20 @@ fn parse_part(text: &str, operators: Operators) -> Source {
     };
     let mut reader = Reader { text, operators, too_deep: false };
     let (mut blocks, mut top) = (Vec::new(), Vec::new());
+    let line_of = |node: Node<'_>| first_line + node.start_position().row as u32;
     for item in items(tree.root_node()) {
         let (mut names, value) = reader.item(item, 0);
         match (item.kind(), value) {
             ("block", Expr::Object(entries)) if !names.is_empty() => {
-                let entries = entries.into_iter().filter_map(|(key, value)| Some((key.text()?.to_owned(), value)));
-                blocks.push(Block::new(&names.remove(0), names, entries));
+                let attributes = entries.into_iter().zip(items(item)).filter_map(|((key, value), node)| {
+                    Some(Attribute::new(key.text()?.to_owned(), value, line_of(node)))
+                });
+                blocks.push(Block::at(line_of(item), &names.remove(0), names, attributes));
             }
-            (_, value) => top.extend(names.pop().map(|name| (name, value))),
+            (_, value) => top.extend(names.pop().map(|name| Attribute::new(name, value, line_of(item)))),
         }
     }
-    blocks.extend((!top.is_empty()).then(|| Block::new(TOP, Vec::new(), top)));
+    blocks.extend((!top.is_empty()).then(|| Block::at(first_line, TOP, Vec::new(), top)));
     let mut source = if tree.root_node().has_error() { guess(text, ParseProblem::Syntax) } else { Source::default() };
     source.blocks.extend(blocks.into_iter().map(Arc::new));
     source.problem = reader.too_deep.then_some(ParseProblem::TooLarge).or(source.problem);
@@ -259,10 +271,10 @@ impl Reader<'_> {
         }
     }
 
-    /// An expression of unknown value that keeps only the node's calls and loops. A long sum is a deep tree, hence no
-    /// recursion.
+    /// An expression of unknown value that keeps only the node's text, calls and loops. A long sum is a deep tree, hence
+    /// no recursion.
     fn opaque(&mut self, node: Node<'_>, depth: usize) -> Expr {
-        let (mut parts, mut pending) = (Vec::new(), children(node));
+        let (mut parts, mut pending) = (vec![Expr::Verbatim(self.text_of(node).trim().to_owned())], children(node));
         while let Some(node) = pending.pop() {
             match node.kind() {
                 "function_call" | "for_expr" => parts.push(self.term(node, depth + 1)),
@@ -349,8 +361,12 @@ impl Reader<'_> {
         let (text, mut parts) = (self.text, Vec::new());
         let literal = |from: usize, to: usize| {
             let raw = text.get(from..to).filter(|raw| !raw.is_empty())?.replace("$${", "${").replace("%%{", "%{");
-            let escaped = is_quoted && raw.contains('\\');
-            Some(Expr::Text(escaped.then(|| serde_json::from_str(&format!("\"{raw}\"")).ok()).flatten().unwrap_or(raw)))
+            if !is_quoted || !raw.contains('\\') {
+                return Some(Expr::Text(raw));
+            }
+            // HCL has escapes that JSON lacks, such as `\U0000002f`.
+            let unescaped = serde_json::from_str(&format!("\"{}\"", raw.replace('\t', "\\t")));
+            Some(unescaped.map_or(Expr::Verbatim(raw), Expr::Text))
         };
         for part in children(node) {
             let value = match part.kind() {

@@ -43,19 +43,23 @@ pub fn is_file_function(name: &str) -> bool {
     name.starts_with("file") || matches!(name, "templatefile" | "sops_decrypt_file" | "mark_as_read")
 }
 
-/// Prunes a block, and returns whether the rest is worth keeping.
+pub fn is_kept_whole(block: &Block) -> bool {
+    matches!(
+        (block.kind.as_str(), block.label()),
+        ("terraform" | "language" | "locals" | "module", _) | ("data", "terraform_remote_state" | "tfe_outputs")
+    )
+}
+
+/// Prunes a block that is not kept whole, and returns whether the rest is worth keeping.
 pub fn keep(block: &mut Block) -> bool {
-    match (block.kind.as_str(), block.label()) {
-        ("terraform" | "language" | "locals" | "module", _) | ("data", "terraform_remote_state" | "tfe_outputs") => {
-            true
-        }
-        ("variable" | "output", _) => {
+    match block.kind.as_str() {
+        "variable" | "output" => {
             block
                 .attributes
                 .retain(|attribute| attribute.reads || matches!(&*attribute.name, "default" | "type" | "value"));
             true
         }
-        (kind, _) => {
+        kind => {
             // An override file finds a provider's block by its alias.
             let is_alias = |name: &str| kind == "provider" && name == "alias";
             block.attributes.retain_mut(|attribute| {

@@ -1,0 +1,108 @@
+//! Works out from a layer's code what its plan could run, read or reach: its powers. A plan with a power that the
+//! default branch lacks waits for a second person's go-ahead.
+//!
+//! [`analyse`] lists the powers of layers, and a [`Comparison`] tells which are new. Nothing here does I/O. Where the
+//! code calls a module from elsewhere, the analysis says so, and the caller fetches the module and asks again.
+
+mod addresses;
+mod comparison;
+mod downloads;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::addresses::{ModuleAddress, hosts_in, is_harmless_provider, provider_address};
+pub use self::{
+    addresses::Package,
+    comparison::{Comparison, Hosts, Known},
+    downloads::{Content, Download, Downloads},
+};
+use super::{
+    DiscoveryError, Layer, Tree,
+    eval::powers::inspect,
+    sources::{ReadBlob, Sources},
+};
+use crate::common::ids::Digest;
+
+/// One thing that a plan could run, read or reach.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Power {
+    /// Equal for two powers that do the same, in whichever layer, file or line they stand.
+    pub id: Digest,
+    pub kind: PowerKind,
+    /// A phrase for people, with names in backticks. It holds no value that the code computes, which may be a secret.
+    pub what: String,
+    pub place: Place,
+    /// For a power within a downloaded module: where the repository's own code calls that module.
+    pub called_at: Option<Place>,
+    /// The repository's files that make up the power. Whoever pushed to one of them pushed the power.
+    pub files: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PowerKind {
+    Program,
+    Provider,
+    Read,
+    Host,
+    /// Code of which Terrace cannot work out what it does.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    /// From the root of the repository, or of the downloaded module.
+    pub file: String,
+    pub line: u32,
+}
+
+/// What the code of one layer could do.
+#[derive(Clone, Debug, Default)]
+pub struct Analysis {
+    pub powers: BTreeMap<Digest, Power>,
+    pub imports: Vec<Import>,
+    /// For each power that stands for a file with a syntax error: that file's path in the analysed tree.
+    pub unparsed: BTreeMap<Digest, Arc<str>>,
+}
+
+/// A use of code that is not in the repository. Its powers are known only once it has been downloaded.
+#[derive(Clone, Debug)]
+pub struct Import {
+    /// Equal for two uses of the same code with the same arguments, which therefore have the same powers.
+    pub id: Digest,
+    pub download: Download,
+    /// The power to reach the host that the code comes from.
+    pub host: Option<Digest>,
+    /// The name under which `init` installs the module, such as `network.subnets`.
+    pub module_key: Option<String>,
+    pub place: Place,
+}
+
+/// Analyses each of `layers`, which are of the commit with the files `tree`. `read` also has to give the blobs of the
+/// `downloads`.
+pub fn analyse(
+    tree: &Tree,
+    layers: &[Arc<Layer>],
+    downloads: &Downloads,
+    read: ReadBlob<'_>,
+) -> Result<Vec<Analysis>, DiscoveryError> {
+    let tree = downloads.added_to(tree);
+    let mut read = |oid: &_| read(oid);
+    let mut sources = Sources::new(&tree, &mut read);
+    let analyses = layers.iter().map(|layer| inspect(layer, downloads, &mut sources)).collect();
+    sources.check().map(|()| analyses)
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
