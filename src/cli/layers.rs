@@ -14,7 +14,10 @@ use super::output::{self, SHOWN, print, short_list, without_controls};
 use crate::{
     common::ids::LayerName,
     git::{Affected, WorkingTree},
-    layers::{Catalog, Fault, Layer, path},
+    layers::{
+        Catalog, Fault, Layer, path,
+        powers::{Place, Power, PowerKind},
+    },
 };
 
 #[derive(clap::Args)]
@@ -22,7 +25,7 @@ pub struct Args {
     /// List only the layers in this folder [default: all of the repository that holds the current folder]
     dir: Option<PathBuf>,
 
-    /// List only the layers that changes since the merge base with this branch or commit affect
+    /// List only the layers that changes since the merge base with this branch or commit affect, and their new powers
     #[arg(long, value_name = "REF")]
     since: Option<String>,
 
@@ -46,6 +49,17 @@ struct Row<'a> {
     order: Option<i64>,
     after: &'a [LayerName],
     reasons: Vec<String>,
+    /// Only with `--since`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    new_powers: Option<Vec<PowerRow>>,
+}
+
+#[derive(Serialize)]
+struct PowerRow {
+    kind: PowerKind,
+    what: String,
+    file: String,
+    line: u32,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -59,7 +73,18 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     listed.retain(|found| args.dir.is_none() || path::is_within(&found.layer.dir, &checkout.opened_in));
 
-    let rows: Vec<_> = listed.iter().map(Row::new).collect();
+    let mut rows: Vec<_> = listed.iter().map(Row::new).collect();
+    if let Some(reference) = &args.since {
+        let layers: Vec<_> = listed.iter().map(|found| found.layer.clone()).collect();
+        for (row, new) in rows.iter_mut().zip(checkout.new_powers(reference, &layers).await?) {
+            row.new_powers = Some(new.powers.into_iter().map(PowerRow::from).collect());
+            if !new.unread_modules.is_empty() {
+                let places =
+                    without_controls(&short_list(&Vec::from_iter(new.unread_modules.iter().map(Place::to_string))));
+                eprintln!("note: only the server downloads the modules called at {places}, which may add new powers");
+            }
+        }
+    }
     if args.json {
         print(serde_json::to_string_pretty(&rows)? + "\n")?;
     } else if !rows.is_empty() {
@@ -106,11 +131,19 @@ impl<'a> Row<'a> {
             order: layer.order,
             after: &layer.after,
             reasons,
+            new_powers: None,
         }
     }
 }
 
-/// Each layer is followed by the reasons why it is affected.
+impl From<Power> for PowerRow {
+    fn from(Power { kind, what, place, .. }: Power) -> Self {
+        let condition = if kind == PowerKind::Host { ", which counts if the plan has credentials" } else { "" };
+        Self { kind, what: what + condition, file: place.file, line: place.line }
+    }
+}
+
+/// Each layer is followed by the reasons why it is affected, and by its new powers.
 fn table(rows: &[Row<'_>]) -> String {
     let cells = |row: &Row<'_>| {
         let order = row.order.map(|order| order.to_string()).unwrap_or_default();
@@ -125,6 +158,9 @@ fn table(rows: &[Row<'_>]) -> String {
         text.extend(row.reasons.iter().take(SHOWN).map(|reason| format!("  {}\n", without_controls(reason))));
         if row.reasons.len() > SHOWN {
             text += &format!("  and {} more\n", row.reasons.len() - SHOWN);
+        }
+        for PowerRow { what, file, line, .. } in row.new_powers.iter().flatten() {
+            text += &format!("  new power at {}\n", without_controls(&format!("{file}:{line}: {what}")));
         }
     }
     text

@@ -8,6 +8,8 @@ mod command;
 mod export;
 mod fetch;
 mod history;
+mod new_powers;
+mod powers;
 mod working_tree;
 
 use std::{
@@ -22,6 +24,8 @@ use command::Git;
 pub use export::{Exported, LFS_POINTER};
 pub use fetch::Remote;
 pub use history::Merged;
+pub use new_powers::NewPowers;
+pub use powers::Fetched;
 pub use working_tree::{Affected, WorkingTree};
 
 use crate::{

@@ -39,7 +39,12 @@ impl WorkingTree {
         }
         let new = analyses.iter().map(|analysis| NewPowers {
             powers: comparison.new_powers(analysis).into_iter().cloned().collect(),
-            unread_modules: analysis.imports.iter().filter(|it| comparison.is_new(it)).map(|it| it.place.clone()).collect(),
+            unread_modules: analysis
+                .imports
+                .iter()
+                .filter(|it| comparison.is_new(it))
+                .map(|it| it.place.clone())
+                .collect(),
         });
         Ok(new.collect())
     }

@@ -71,6 +71,7 @@ struct ReviewBody {
     user: Option<Person>,
     state: String,
     submitted_at: Option<DateTime<Utc>>,
+    commit_id: Option<Oid>,
 }
 
 /// The pull request that merged a commit, and its author.
@@ -197,7 +198,7 @@ impl RepoClient {
 /// the review's state.
 fn latest_reviews(reviews: Vec<ReviewBody>) -> Vec<Review> {
     let mut last = BTreeMap::new();
-    for ReviewBody { id, user, state, submitted_at } in reviews {
+    for ReviewBody { id, user, state, submitted_at, commit_id } in reviews {
         let (Some(by), Some(at)) = (user, submitted_at) else { continue };
         let verdict = match &*state {
             "APPROVED" => Some(ReviewVerdict::Approved),
@@ -205,7 +206,7 @@ fn latest_reviews(reviews: Vec<ReviewBody>) -> Vec<Review> {
             "DISMISSED" => None,
             _ => continue,
         };
-        last.insert(by.id, verdict.map(|verdict| Review { id, by, at, verdict }));
+        last.insert(by.id, verdict.map(|verdict| Review { id, by, at, verdict, commit: commit_id }));
     }
     last.into_values().flatten().collect()
 }

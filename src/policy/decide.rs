@@ -75,6 +75,8 @@ pub fn decide(change: &Change, ledger: &Ledger, facts: &Facts) -> Result<Decisio
         passes.update_scope();
     }
     passes.run(commands::new_reviews);
+    // After the reviews are taken in, so that a go-ahead is not also answered as an approval that came too early.
+    passes.run(commands::go_ahead::by_reviews);
 
     // A layer that settles no longer holds up the layers after it, and gives up its state, which ends requests.
     passes.run_in_apply_order(settle::settle);

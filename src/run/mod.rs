@@ -9,6 +9,6 @@ mod summary;
 pub use self::{
     checks::{CheckResult, Finding, Level},
     outcome::{Cause, Failure, Outcome, StateLock},
-    spec::{Job, PlanOptions, Priority, RunSpec, Source},
+    spec::{GoAheads, Job, PlanOptions, Priority, RunSpec, Source},
     summary::{Caution, Cost, Counts, Loss, LossKind, PlanSummary},
 };

@@ -3,11 +3,16 @@
 use serde::{Deserialize, Serialize};
 
 use super::{CheckResult, PlanSummary};
+use crate::layers::powers::Power;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Outcome {
     Planned(PlanSummary),
+    /// Nothing of the layer ran, because its plan has these new powers, which wait for a go-ahead.
+    Held {
+        powers: Vec<Power>,
+    },
     Applied {
         /// Such as a failed `after_apply` command.
         warnings: Vec<String>,

@@ -1,9 +1,11 @@
 //! What the policy asks a worker to run.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    common::ids::{LayerName, Oid, RunId},
+    common::ids::{Digest, LayerName, Oid, RunId},
     layers::{Layer, Mode},
 };
 
@@ -21,6 +23,11 @@ pub struct Source {
 impl Source {
     pub fn without_head(&self) -> Self {
         Self { head: None, ..self.clone() }
+    }
+
+    /// The default branch's own code, under the same rules.
+    pub fn default_branch(&self) -> Self {
+        Self { base: self.rules.clone(), head: None, rules: self.rules.clone() }
     }
 
     /// The commit by which people know this code.
@@ -62,12 +69,30 @@ pub struct RunSpec {
     /// then the last code that had it. The run is refused if a layer of this code has the same state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removed_in: Option<Source>,
+    #[serde(default, skip_serializing_if = "GoAheads::is_empty")]
+    pub go_aheads: GoAheads,
+}
+
+/// What a run may run, read or reach, besides what the default branch's code could.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GoAheads {
+    /// For each layer, the ids of the powers that have had a go-ahead.
+    pub given: BTreeMap<LayerName, BTreeSet<Digest>>,
+    /// The run's own layer has the very code that was last applied, which needs no go-ahead.
+    pub is_deployed_code: bool,
+}
+
+impl GoAheads {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl RunSpec {
     pub fn new(layer: &Layer, source: &Source, job: Job) -> Self {
         let (dir, environment) = (layer.dir.clone(), layer.environment.clone());
-        Self { layer: layer.name.clone(), dir, environment, source: source.clone(), job, removed_in: None }
+        let (layer, source) = (layer.name.clone(), source.clone());
+        Self { layer, dir, environment, source, job, removed_in: None, go_aheads: GoAheads::default() }
     }
 }
 

@@ -45,21 +45,21 @@ pub struct ReadModule {
     pub digest: Digest,
 }
 
-pub struct Fetcher<'a> {
+pub struct Fetcher<'a, 's> {
     session: Session<'a>,
-    private: Option<&'a Private<'a>>,
+    private: Option<&'a Private<'s>>,
     mirrors: Mirrors,
     folders_made: usize,
 }
 
 impl Runner {
     /// A fetcher that works in `scratch`, with the engine and the credentials of the layer whose code is in `workspace`.
-    pub async fn fetcher<'a>(
+    pub async fn fetcher<'a, 's>(
         &self,
         workspace: &Workspace,
         scratch: &'a Workspace,
-        setup: &'a Setup<'a>,
-    ) -> Result<Fetcher<'a>, Error> {
+        setup: &'a Setup<'s>,
+    ) -> Result<Fetcher<'a, 's>, Error> {
         let Setup { layer, credentials, stop, .. } = setup;
         let mut toolchain = self.toolchain_for(workspace, setup).await?;
         toolchain.terragrunt = None;
@@ -70,7 +70,7 @@ impl Runner {
     }
 }
 
-impl Fetcher<'_> {
+impl Fetcher<'_, '_> {
     /// Downloads one package, and none of the modules that it calls. `place` is where the code names it.
     pub async fn package(&mut self, package: &Package, place: &Place) -> Result<Listing, Error> {
         // A string in JSON code is a template.
@@ -97,7 +97,8 @@ impl Fetcher<'_> {
         }
         let (mut content, blobs) = self.list(folder).await?;
         // A registry may give a folder below the package's top as the module, which only the engine's error tells.
-        let named = said.split(|c: char| c.is_whitespace() || c == '"').filter_map(|word| word.split_once(MISSING_FOLDER));
+        let named =
+            said.split(|c: char| c.is_whitespace() || c == '"').filter_map(|word| word.split_once(MISSING_FOLDER));
         let roots = named.filter_map(|(before, _)| path::join(".", before.rsplit(INSTALLED_AT).next()?));
         content.root = roots.filter(|root| content.files.is_folder(root)).max_by_key(String::len).unwrap_or_default();
         Ok((content, blobs))

@@ -15,6 +15,7 @@ use super::{
     output::DATA_LIMIT,
     providers::{Cache, Need, Package, lock},
     state::StoredState,
+    versions::Toolchain,
 };
 use crate::run::Cause;
 
@@ -32,6 +33,13 @@ pub enum StatePresence {
 }
 
 impl Runner {
+    /// The programs that the layer, whose code is in the workspace, asks for.
+    pub(super) async fn toolchain_for(&self, workspace: &Workspace, setup: &Setup<'_>) -> Result<Toolchain, Error> {
+        let (layer, code) = (setup.layer, workspace.code());
+        let toolchain = self.versions.choose(&code, &layer.dir, &layer.settings, &layer.dependencies);
+        Ok(setup.stop.run_until_cancelled(toolchain).await.ok_or(Error::Stopped)??)
+    }
+
     /// Chooses the engine, and runs the layer's `before_init` commands.
     pub(super) async fn begin<'a, 's: 'a>(
         &self,
@@ -39,9 +47,7 @@ impl Runner {
         setup: &Setup<'s>,
     ) -> Result<Session<'a>, Error> {
         let Setup { layer, credentials, stop, .. } = setup;
-        let code = workspace.code();
-        let toolchain = self.versions.choose(&code, &layer.dir, &layer.settings, &layer.dependencies);
-        let toolchain = stop.run_until_cancelled(toolchain).await.ok_or(Error::Stopped)??;
+        let toolchain = self.toolchain_for(workspace, setup).await?;
         let mut session =
             self.session(workspace, &layer.dir, &layer.settings, toolchain, credentials.clone(), stop.clone())?;
         session.mark_repository_root().await?;

@@ -14,6 +14,7 @@ mod diagnosis;
 mod dialect;
 pub mod environment;
 mod extra_arguments;
+mod fetcher;
 mod files;
 mod init;
 mod mask;
@@ -46,6 +47,7 @@ pub use self::{
     cli_config::CliConfig,
     command::{Command, Output},
     dialect::Subcommand,
+    fetcher::{Fetcher, ReadModule},
     plan::{PlanRequest, Planned},
     session::Session,
     state::Backup,
@@ -208,6 +210,8 @@ pub struct Setup<'a> {
     pub credentials: Credentials,
     /// None if no private modules are allowed.
     pub modules: Option<modules::Private<'a>>,
+    /// The downloaded modules that have been judged. A plan fails if `init` installs anything else under their names.
+    pub read_modules: Vec<ReadModule>,
     pub stop: CancellationToken,
 }
 

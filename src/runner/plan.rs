@@ -68,6 +68,7 @@ impl Runner {
             Ok(state) => state,
             Err(error) => return Err(checks.explain(&session, error).await),
         };
+        session.confirm_modules(&setup.read_modules).await?;
         let planning = run_plan(&session, options, checks.needs_plan_json());
         let (Sealed { file, plan, text, .. }, checked) =
             checks.run_beside_plan(&session, planning, |it| it.json.as_deref()).await?;

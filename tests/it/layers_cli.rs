@@ -112,3 +112,21 @@ fn owners_come_from_the_first_file_that_github_would_read() {
     checkout.write(owners("* @acme/sre\n/new/ @acme/dev"));
     assert_eq!(checkout.terrace(&["owners", "--json", "new/"]).json(), json!({"new/": ["@acme/dev"]}));
 }
+
+#[test]
+fn since_lists_the_new_powers_and_not_the_old() {
+    let reading = |name: &str| file(&format!("app/{name}.tf"), hcl::output(name, &format!("file(\"/{name}\")")));
+    let checkout = Checkout::new(layer("app", "v1") + reading("old"));
+    checkout.write(reading("new") + file("app/helm.tf", "\nprovider \"helm\" {}\n"));
+
+    assert_snapshot!(checkout.terrace(&["layers", "--since", "main"]), @"
+    LAYER
+    app
+      app/helm.tf → app
+      app/new.tf → app
+      new power at app/helm.tf:2: the provider `hashicorp/helm`
+      new power at app/new.tf:2: `file()` reads `/new`, which lies outside the repository
+    ");
+    let listed = checkout.terrace(&["layers", "--since", "main", "--json"]).json();
+    assert_eq!(listed[0]["new_powers"][1]["kind"], "read");
+}

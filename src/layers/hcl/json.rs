@@ -22,7 +22,9 @@ pub fn parse(text: &str) -> Source {
     for (kind, value) in members(top) {
         let labels = match kind.as_str() {
             "resource" | "data" | "ephemeral" | "action" => 2,
-            "module" | "variable" | "output" | "provider" | "check" | "dependency" | "generate" | "feature" | "run" => 1,
+            "module" | "variable" | "output" | "provider" | "check" | "dependency" | "generate" | "feature" | "run" => {
+                1
+            }
             "include" => usize::from(members(value).iter().all(|(key, _)| key != "path")),
             "terraform" | "language" | "locals" | "import" | "remote_state" | "dependencies" | "exclude" => 0,
             _ => {

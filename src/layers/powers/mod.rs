@@ -7,8 +7,6 @@
 mod addresses;
 mod comparison;
 mod downloads;
-#[cfg(test)]
-mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -23,6 +23,7 @@ fn every_key_reaches_the_layer() {
     approvals: 2
     approvers: "@acme/sre"
     self_approval: true
+    go_ahead: false
     require: [linked_issue, checks_passed]
     reviewers: ["@ana"]
     approval_issue: true
@@ -64,6 +65,7 @@ fn every_key_reaches_the_layer() {
         approvals: 2,
         approvers: vec!["@acme/sre".parse().unwrap()],
         self_approval: true,
+        go_ahead: false,
         require: vec![Requirement::LinkedIssue, Requirement::ChecksPassed],
         reviewers: vec!["@ana".parse().unwrap()],
         approval_issue: true,

@@ -6,6 +6,7 @@ mod hostile;
 mod inputs;
 mod order;
 mod overrides;
+mod powers;
 mod scripts;
 mod states;
 mod terragrunt;

@@ -4,7 +4,7 @@
 //! (the records that all of a repository's changes share), and the list of effects outside them.
 
 use crate::{
-    common::ids::{CommentId, LayerName, RunId, StateKey},
+    common::ids::{CommentId, Digest, LayerName, RunId, StateKey},
     policy::{
         Action, Audit, Freeze, LockEnd,
         draft::{Decided, Draft},
@@ -32,6 +32,8 @@ pub enum Edit {
     CancelApply(RunId),
     /// Lets the present head of a fork's or an outsider's pull request be planned.
     VouchForHead,
+    /// Gives the go-ahead for the layer's powers with these ids.
+    AllowPowers(LayerName, Vec<Digest>),
     /// Adds a layer to the change.
     Join(Box<Join>),
     PlanAgain(LayerName, PlanOptions),
@@ -69,6 +71,7 @@ impl Decided for Edit {
                 draft.effects.stop.push(run);
             }
             Self::VouchForHead => draft.change.vouch_for_head(),
+            Self::AllowPowers(name, ids) => draft.update_layer(&name, |layer| layer.allow_powers(ids)),
             Self::Join(join) => join.record(draft),
             Self::PlanAgain(name, flags) => draft.update_layer(&name, |layer| layer.plan_again(flags)),
             Self::Claim(state) => draft.ledger.update(&state, |record| record.claim(draft.key)),

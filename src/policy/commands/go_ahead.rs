@@ -43,7 +43,8 @@ pub fn by_reviews(view: View) -> Vec<Edit> {
 }
 
 fn give(view: View, layer: LayerView, powers: &[&Power], by: &Person, by_means_of: ApprovalSource) -> Vec<Edit> {
-    let audited = |power: &&Power| AllowedPower { kind: power.kind, what: power.what.clone(), place: power.place.clone() };
+    let audited =
+        |power: &&Power| AllowedPower { kind: power.kind, what: power.what.clone(), place: power.place.clone() };
     let commit = view.facts.code.source.commit().clone();
     let event = AuditEvent::GoAheadGiven { by_means_of, commit, powers: powers.iter().map(audited).collect() };
     vec![

@@ -8,6 +8,7 @@ mod approve;
 mod edit;
 mod emergency;
 mod near_miss;
+pub mod go_ahead;
 mod parse;
 mod plan;
 mod receipt;

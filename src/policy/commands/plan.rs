@@ -2,10 +2,10 @@
 //!
 //! The command can also add a layer to the change (the pull request or issue) if it gives the layer's full name. On a
 //! pull request from a fork or an outsider, whose code is not run unasked, the command vouches for the present head
-//! commit.
+//! commit. For a layer that waits with new powers, the command is the go-ahead.
 
 use super::{
-    CommandComment, Edit, Handled, audit, ensure_live,
+    CommandComment, Edit, Handled, Response, audit, ensure_live, go_ahead,
     select::{self, Among},
 };
 use crate::{
@@ -39,11 +39,16 @@ pub(super) fn plan(
     }
     let (mut planned, mut refusal) = (Vec::new(), Reply::NoLayers);
     for layer in selected {
-        match plan_layer(view, &layer, flags) {
-            Ok(layer_edits) => {
-                edits.extend(layer_edits);
+        // The comment that admits a fork's code says nothing about its powers.
+        let go_ahead =
+            if lacks_trust(view) { Ok(Vec::new()) } else { go_ahead::by_comment(view, comment, &layer.name) };
+        match go_ahead.and_then(|go_ahead| Ok((go_ahead, plan_layer(view, &layer, flags)?))) {
+            Ok((go_ahead, layer_edits)) => {
+                edits.extend(go_ahead.into_iter().chain(layer_edits));
                 planned.push(layer.name);
             }
+            // Of all refusals, a missing go-ahead is the one that its commenter must hear of.
+            Err(_) if matches!(refusal, Reply::NoGoAhead(_)) => {}
             Err(reply) => refusal = reply,
         }
     }
@@ -52,7 +57,10 @@ pub(super) fn plan(
     }
     edits.push(Edit::NoteRunRequest(comment.id));
     edits.push(audit(comment, AuditEvent::PlanRequested { layers: planned, options: flags.clone() }));
-    Ok(Handled::accepted(edits))
+    Ok(match refusal {
+        Reply::NoGoAhead(_) => Handled { edits, response: Response::AcceptedInPart(refusal) },
+        _ => Handled::accepted(edits),
+    })
 }
 
 /// A writer vouches only for a head that they could see. A push can land between their comment and this decision.

@@ -130,6 +130,9 @@ pub struct Review {
     pub by: Person,
     pub at: DateTime<Utc>,
     pub verdict: ReviewVerdict,
+    /// The head that was reviewed. None if GitHub no longer has that commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<Oid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

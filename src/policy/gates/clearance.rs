@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How long an apply waits to hear who pushed. The sweep finds a lost delivery well within this time.
-const PUSHER_PATIENCE: TimeDelta = TimeDelta::minutes(5);
+pub(super) const PUSHER_PATIENCE: TimeDelta = TimeDelta::minutes(5);
 
 /// Proof that a plan still holds, that its apply is requested, and that every gate is open.
 pub struct Cleared<'a> {

@@ -5,6 +5,7 @@ mod approvals;
 pub mod clearance;
 mod conditions;
 pub mod environment;
+pub mod go_ahead;
 mod locks;
 mod opinions;
 pub mod order;
@@ -72,14 +73,13 @@ impl Gate {
         if view.scope.stop().is_some() {
             return Self::blocked_by(vec![Blocker::Stopped]);
         }
+        let mut gate = Self::blocked_by(go_ahead::blocker(layer).into_iter().chain(failed_check(layer)).collect());
         if layer.code.is_plan_only() {
-            return Self::blocked_by(Vec::from_iter(failed_check(layer)));
+            return gate;
         }
         let is_draft = view.stage == Stage::Open && view.facts.pull.as_ref().is_some_and(|pull| pull.draft);
-        let mut gate = Self::default();
         gate.blockers.extend(is_draft.then_some(Blocker::Draft));
         gate.blockers.extend(faults(layer));
-        gate.blockers.extend(failed_check(layer));
         gate.blockers.extend((layer.code.removed && !can_be_planned(layer)).then_some(Blocker::Removed));
         gate.blockers.extend(locks::lock_in_the_way(view, layer));
         for freeze in &view.ledger.repo.freezes {

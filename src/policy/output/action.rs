@@ -93,6 +93,8 @@ pub enum Reply {
     Stopped(Stop),
     /// `terrace plan` came before the summary named the current head, so its author cannot have vouched for that head.
     HeadNotSeen,
+    /// A layer waits with new powers, and this `terrace plan` is no go-ahead for them.
+    NoGoAhead(NoGoAhead),
     /// The approval counts for none of these layers.
     NotCounted(Vec<(LayerName, NotCounted)>),
     /// The approval counts, and leaves something open.
@@ -144,6 +146,18 @@ pub enum Started {
     WhatIsReady,
     /// Other text followed the word `approve`.
     Nothing,
+}
+
+/// Why a writer's word is no go-ahead for a layer's new powers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NoGoAhead {
+    /// The writer opened the change, or pushed the powers.
+    OwnPower,
+    /// The summary had not shown the powers yet.
+    TooEarly,
+    /// No webhook has said who pushed the head.
+    PusherUnknown,
 }
 
 /// Why a comment that is meant as a command cannot be read as one.

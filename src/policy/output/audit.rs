@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     common::ids::{CommentId, Digest, LayerName, Oid, Person, RunId},
+    layers::powers::{Place, PowerKind},
     policy::{ApprovalRule, EditKind, LockEnd, RequestKind},
     run::{Counts, PlanOptions},
 };
@@ -58,6 +59,12 @@ pub enum AuditEvent {
         layers: Vec<LayerName>,
         options: PlanOptions,
     },
+    /// The entry's layer may be planned with these new powers.
+    GoAheadGiven {
+        by_means_of: ApprovalSource,
+        commit: Oid,
+        powers: Vec<AllowedPower>,
+    },
     ApplyRequested {
         layers: Vec<LayerName>,
     },
@@ -104,6 +111,15 @@ pub enum AuditEvent {
     Unfrozen {
         layers: Vec<LayerName>,
     },
+}
+
+/// Something that a plan could newly run, read or reach, as the summary showed it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AllowedPower {
+    pub kind: PowerKind,
+    pub what: String,
+    #[serde(flatten)]
+    pub place: Place,
 }
 
 /// An approval that counted for an apply.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     common::ids::{IssueNumber, LayerName},
+    layers::powers::Power,
     owners::Owner,
 };
 
@@ -42,6 +43,8 @@ pub enum Blocker {
     /// See the change's `Stop`.
     Stopped,
     Draft,
+    /// The layer is not even planned until these have had a go-ahead.
+    NewPowers(Vec<Power>),
     /// Lifted when that person approves.
     Denied {
         by: String,

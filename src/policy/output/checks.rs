@@ -71,6 +71,8 @@ fn plan_check(view: View, rows: &[Row]) -> CheckState {
     };
     if rows.iter().any(|row| row.status == Status::Failed) || view.layers().any(|layer| layer.code.shares_state()) {
         CheckState::Failure
+    } else if view.change.layers().any(|(_, layer)| matches!(layer.phase(), Phase::Held { .. })) {
+        CheckState::ActionRequired
     } else if view.change.layers().any(|(_, layer)| was_cancelled(layer)) {
         CheckState::Cancelled
     } else {

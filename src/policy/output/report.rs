@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    common::ids::{IssueNumber, LayerName, Oid, RunId, StateKey},
+    common::ids::{Digest, IssueNumber, LayerName, Oid, RunId, StateKey},
     policy::{Blocker, ChangeKey, EditReview, MissingApproval, Stop, Successor},
     run::{Failure, Outcome, PlanOptions, PlanSummary, StateLock},
 };
@@ -124,6 +124,11 @@ impl PublicationKey {
     /// `first` is the first of a series of plans with the same fingerprint.
     pub fn plan(first: RunId) -> Self {
         Self(format!("plan/{first}"))
+    }
+
+    /// `power` is the id of a new power of the layer.
+    pub fn power(layer: &LayerName, power: &Digest) -> Self {
+        Self(format!("power/{}", Digest::of([layer.as_str(), power])))
     }
 
     /// Heads are counted, since a force-push can bring back a commit that was published before.
@@ -269,7 +274,9 @@ impl Status {
             Outcome::Applied { .. } => Some(Self::Applied),
             Outcome::Cancelled => Some(Self::Cancelled),
             Outcome::Interrupted => Some(Self::Interrupted),
-            Outcome::Failed(_) | Outcome::Planned(_) | Outcome::Unlocked => Some(Self::ApplyFailed),
+            Outcome::Failed(_) | Outcome::Planned(_) | Outcome::Held { .. } | Outcome::Unlocked => {
+                Some(Self::ApplyFailed)
+            }
         }
     }
 

@@ -96,7 +96,11 @@ fn status_of_phase(view: View, progress: &ChangeLayer, phase: &Phase) -> Option<
         Phase::ApplyUnsuccessful { outcome, .. } => Status::after_apply(outcome)?,
         Phase::Cancelled => Status::Cancelled,
         Phase::Superseded { .. } => Status::Superseded,
-        Phase::Unplanned { .. } | Phase::Outdated { .. } | Phase::Planned { .. } | Phase::Failed { .. } => return None,
+        Phase::Unplanned { .. }
+        | Phase::Outdated { .. }
+        | Phase::Held { .. }
+        | Phase::Planned { .. }
+        | Phase::Failed { .. } => return None,
     })
 }
 

@@ -92,7 +92,7 @@ impl NewApply {
             branch: view.facts.code.branch.clone(),
             claims: view.is_on_branch(),
             locks: locks_for_apply(view, layer),
-            spec: layer.code.run_spec(&view.facts.code, &plan.source, Job::Apply { plan: plan.run }),
+            spec: layer.run_spec(view, &plan.source, Job::Apply { plan: plan.run }),
             counts: plan.summary.counts,
             resulting_baseline,
             audit: Audit { actor: request.by.clone(), ..Audit::new(event).for_layer(layer.name) },

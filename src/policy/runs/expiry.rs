@@ -9,6 +9,7 @@ use crate::{
     policy::{
         LayerRecord, Renewal, Stage,
         draft::{Decided, Draft},
+        gates::go_ahead,
         state::Phase,
         view::{LayerView, View},
     },
@@ -44,6 +45,7 @@ fn reason_to_plan_again(view: View, layer: LayerView) -> Option<Renewal> {
             return (differs && view.stage != Stage::Drift).then_some(Renewal::StateMoved);
         }
         Phase::Applying { .. } => return None,
+        Phase::Held { .. } => return go_ahead::reason_to_look_again(layer),
         phase => phase.basis()?,
     };
     let current = layer.code.basis(view.ledger);

@@ -120,7 +120,7 @@ impl NewPlan {
             name: layer.name.clone(),
             state: layer.state().clone(),
             occasion,
-            spec: layer.code.run_spec(code, &layer.code.source, job),
+            spec: layer.run_spec(view, &layer.code.source, job),
             basis: layer.code.basis(view.ledger),
             options,
             priority: priority(view, layer),

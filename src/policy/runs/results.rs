@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 
 use crate::{
     common::ids::LayerName,
+    layers::powers::Power,
     policy::{
         Action, Audit, AuditEvent, DeploymentState, EndedApply, Event, LastApply, LayerRecord, Status,
         draft::{Decided, Draft},
@@ -18,6 +19,7 @@ use crate::{
 
 pub enum EndedPlan {
     Succeeded { name: LayerName, summary: Box<PlanSummary>, made_at: DateTime<Utc>, audit: Box<Audit> },
+    Held(LayerName, Vec<Power>),
     Failed(LayerName, Failure),
     Cancelled(LayerName),
 }
@@ -34,7 +36,8 @@ pub fn ended_plans(view: View) -> Vec<EndedPlan> {
                 EndedPlan::Succeeded { name, summary: Box::new(summary.clone()), made_at, audit }
             }
             (_, Outcome::Failed(failure)) => EndedPlan::Failed(name, failure.clone()),
-            (_, Outcome::Cancelled | Outcome::Withdrawn) => EndedPlan::Cancelled(name),
+            (_, Outcome::Held { powers } => EndedPlan::Held(name, powers.clone()),
+            Outcome::Cancelled | Outcome::Withdrawn) => EndedPlan::Cancelled(name),
             _ => EndedPlan::Failed(name, Failure::new(Cause::Setup, "The run ended without a plan.")),
         })
     });
@@ -49,6 +52,7 @@ impl Decided for EndedPlan {
                 audit.record(draft);
             }
             Self::Failed(name, failure) => draft.update_layer(&name, |layer| layer.plan_failed(failure)),
+            Self::Held(name, powers) => draft.update_layer(&name, |layer| layer.plan_held(powers)),
             Self::Cancelled(name) => draft.update_layer(&name, ChangeLayer::cancel),
         }
     }

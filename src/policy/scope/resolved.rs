@@ -8,9 +8,9 @@ use crate::{
     layers::{Catalog, Fault, Layer, Mode, Requirement, Trigger},
     policy::{
         Code, LayerRecord, Ledger,
-        gates::FormerRules,
+        gates::{FormerRules, go_ahead},
         state::{Generations, PlanBasis},
-        view::View,
+        view::{LayerView, View},
     },
     run::{Job, PlanOptions, RunSpec, Source},
 };
@@ -146,10 +146,16 @@ impl ResolvedLayer {
         let files = code.own_files.iter().filter(|(path, _)| is_input(path));
         Digest::of(files.flat_map(|(path, content)| [path.as_str(), content]))
     }
+}
 
-    /// Describes a run of this layer for a worker. `code` is the change's, and `source` is what the run checks out.
-    pub fn run_spec(&self, code: &Code, source: &Source, job: Job) -> RunSpec {
-        RunSpec { removed_in: self.removed.then(|| code.source.clone()), ..RunSpec::new(&self.layer, source, job) }
+impl LayerView<'_> {
+    /// Describes a run of this layer for a worker. `source` is what the run checks out.
+    pub fn run_spec(self, view: View, source: &Source, job: Job) -> RunSpec {
+        RunSpec {
+            removed_in: self.code.removed.then(|| view.facts.code.source.clone()),
+            go_aheads: go_ahead::for_run(view, self),
+            ..RunSpec::new(&self.code.layer, source, job)
+        }
     }
 }
 

@@ -3,10 +3,11 @@
 //!
 //! ```text
 //! Unplanned ─▶ Planning ─▶ Planned ─▶ Applying ─▶ Applied
-//!     Outdated ─▶ │  └▶ Failed  └▶ Settled  └▶ ApplyUnsuccessful
+//!     Outdated ─▶ │  ├▶ Failed  └▶ Settled  └▶ ApplyUnsuccessful
+//!                    └▶ Held
 //! ```
 //!
-//! A push or `terrace plan` leads back to `Unplanned`, and a plan that expires to `Outdated`.
+//! A push, a go-ahead or `terrace plan` leads back to `Unplanned`, and a plan that expires to `Outdated`.
 
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,11 @@ pub enum Phase {
         renewal: Option<Renewal>,
         /// During a scheduled drift plan: the earlier phase, which the drift issue goes on showing.
         shown_meanwhile: Option<Box<Phase>>,
+    },
+    /// Nothing ran, because the code of `source` has new powers that wait for a go-ahead.
+    Held {
+        basis: PlanBasis,
+        source: Source,
     },
     Planned {
         plan: Plan,
@@ -99,7 +105,7 @@ impl Phase {
 
     /// Whether an apply can still follow without anyone starting over.
     pub fn is_before_apply(&self) -> bool {
-        self.awaits_plan() || matches!(self, Self::Planned { .. })
+        self.awaits_plan() || matches!(self, Self::Held { .. } | Self::Planned { .. })
     }
 
     /// Whether the change has nothing more to do for the layer.
@@ -123,6 +129,7 @@ impl Phase {
     pub fn basis(&self) -> Option<&PlanBasis> {
         match self {
             Self::Planning { run: PlanRun { basis, .. }, .. }
+            | Self::Held { basis, .. }
             | Self::Planned { basis, .. }
             | Self::Failed { basis, .. }
             | Self::Applying { basis, .. }
@@ -135,6 +142,7 @@ impl Phase {
     pub(super) fn basis_mut(&mut self) -> Option<&mut PlanBasis> {
         match self {
             Self::Planning { run: PlanRun { basis, .. }, .. }
+            | Self::Held { basis, .. }
             | Self::Planned { basis, .. }
             | Self::Failed { basis, .. }
             | Self::Applying { basis, .. }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::{
-    Context, edits,
+    Context, edits, go_ahead,
     markdown::{clip, code, count, sentence},
     section, steps, table, words,
 };
@@ -107,6 +107,8 @@ pub fn output(check: Check, state: CheckState, report: &Report, context: &Contex
     let title = match check {
         Check::Plan => {
             parts.extend(report.stop.iter().map(|stop| advice(words::stop(stop).into())));
+            let powers = go_ahead::list(&report.rows).text;
+            parts.extend((!powers.is_empty()).then(|| advice(go_ahead::unblock().into()) + &powers));
             annotations = all_annotations(report);
             if annotations.len() > MOST_ANNOTATIONS {
                 let total = annotations.len();
@@ -182,6 +184,7 @@ fn plan_title(state: CheckState, report: &Report) -> String {
     stop_title(report).unwrap_or_else(|| match (state, report.rows.iter().filter_map(plan_failure).count()) {
         _ if report.rows.is_empty() => "No layer is affected".into(),
         (CheckState::Cancelled, _) => "Planning was cancelled".into(),
+        (CheckState::ActionRequired, _) => "New powers wait for a go-ahead".into(),
         (CheckState::Success, _) => {
             let sum = |part: fn(Counts) -> u32| plans().map(part).map(u64::from).sum::<u64>();
             format!("{total}: +{} ~{} -{}", sum(|c| c.add), sum(|c| c.change), sum(|c| c.destroy))

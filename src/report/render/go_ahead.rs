@@ -21,9 +21,8 @@ pub struct PowerList {
     pub publication_keys: Vec<PublicationKey>,
 }
 
-pub fn powers_of(row: &Row) -> impl Iterator<Item = &Power> {
-    let powers = |blocker| if let &Blocker::NewPowers(ref powers) = blocker { &powers[..] } else { &[] };
-    row.blockers.iter().flat_map(powers)
+fn powers_of(row: &Row) -> impl Iterator<Item = &Power> {
+    row.blockers.iter().flat_map(|blocker| if let Blocker::NewPowers(powers) = blocker { &powers[..] } else { &[] })
 }
 
 /// A power that several layers have in one place, as in a shared module, is listed once.
@@ -48,7 +47,8 @@ pub fn list(rows: &[Row]) -> PowerList {
             list.text += &format!("- {more}, shown once these have their go-ahead\n");
             break;
         };
-        (left, list.text) = (rest, list.text + &line);
+        left = rest;
+        list.text += &line;
         list.publication_keys.extend(layers.iter().map(|layer| PublicationKey::power(layer, &power.id)));
     }
     list.text += "\n";

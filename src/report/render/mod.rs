@@ -4,6 +4,7 @@
 pub mod checks;
 pub mod comments;
 mod edits;
+mod go_ahead;
 mod losses;
 mod markdown;
 pub mod notices;

@@ -23,7 +23,7 @@ const HELP: &str = "these are the commands. Put one on the first line of a new c
 | `approve [layers]` | Approves the plans on show, then applies what is ready. |
 | `deny [layers]` | Blocks the layers until you approve. |
 | `terrace apply [layers]` | Applies what is approved already. |
-| `terrace plan [layers]` | Plans again. Takes `--destroy` or `--refresh-only`, `--target ADDRESS` and `--replace ADDRESS`. |
+| `terrace plan [layers]` | Plans again, and gives the go-ahead for the new powers on show. Takes `--destroy` or `--refresh-only`, `--target ADDRESS` and `--replace ADDRESS`. |
 | `terrace cancel` | Stops this change's runs. |
 | `terrace unlock [layers]` | Releases this pull request's locks. For the layer's owners. |
 | `terrace force-unlock <layer> <lock id>` | Releases a state lock that a dead run left. For the layer's owners. |
@@ -63,6 +63,7 @@ pub fn reply(to: &str, reply: &Reply, stage: Stage, context: &Context) -> String
         Reply::HeadNotSeen => "your comment came before the summary named the newest commit. Read that commit, then \
                                comment `terrace plan` again."
             .into(),
+        Reply::NoGoAhead(why) => super::go_ahead::refusal(*why).into(),
         Reply::NotCounted(layers) => format!("your approval did not count.\n\n{}", not_counted(layers)),
         Reply::Approved(receipt) => approved(receipt),
         Reply::NearMiss(meant) => format!(

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::{
-    Context, edits, losses,
+    Context, edits, go_ahead, losses,
     markdown::{clip, code, count, size},
     section::{self, Fold},
     steps, table, words,
@@ -80,7 +80,8 @@ impl<'a> Layout<'a> {
         let steps = steps::opening(report, rows, edits, context);
         let edit_sections: String = edits.iter().map(edits::section).collect();
         let opening = format!("{MARKER}\n{steps}{}{edit_sections}", background(report, scope));
-        let below_table = table::total_cost(rows) + &losses::warning(rows);
+        let powers = go_ahead::list(rows);
+        let below_table = table::total_cost(rows) + &losses::warning(rows) + &powers.text;
         let footer = footer(report, scope);
         let mut left = LIMIT.saturating_sub(RESERVE + size(&opening) + size(&below_table) + size(&footer));
         let table = table::table(rows, left);
@@ -111,7 +112,7 @@ impl<'a> Layout<'a> {
             top: [opening, table.text, below_table, loss_list].concat(),
             sections: unfolded.iter().map(|one| (one.row, rooms(one))).collect(),
             bottom: links(&linked, unlinked, context) + &footer,
-            publication_keys: plans.chain(head).chain(edits.iter().map(|edit| edit.publication_key.clone())).collect(),
+            publication_keys: plans.chain(powers.publication_keys).chain(head).chain(edits.iter().map(|edit| edit.publication_key.clone())).collect(),
             context,
         }
     }

@@ -83,6 +83,7 @@ pub fn blocked(blocker: &Blocker) -> String {
     match blocker {
         Blocker::Stopped => "until the whole change can go on".into(),
         Blocker::Draft => "as a draft".into(),
+        Blocker::NewPowers(_) => "until its new powers have a go-ahead".into(),
         Blocker::Denied { by } => format!("by a denial from {}", person(by)),
         Blocker::ChangesRequested { by } => format!("by a review from {}", person(by)),
         Blocker::Locked { by } => format!("by the lock of #{by}"),
@@ -121,6 +122,7 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
             ),
         ),
         Blocker::Draft => advice("Mark this pull request ready for review", "A draft is planned, but not applied."),
+        Blocker::NewPowers(_) => super::go_ahead::unblock(),
         Blocker::Denied { by } => {
             advice("Settle the denial", format!("It stands until {} comments `approve`.", person(by)))
         }

@@ -11,9 +11,9 @@ use crate::web::{
 };
 
 const KINDS: &str = "plan apply force_unlock";
-const RESULTS: &str = "queued running planned applied unlocked failed stale cancelled withdrawn interrupted";
+const RESULTS: &str = "queued running planned held applied unlocked failed stale cancelled withdrawn interrupted";
 const EVENTS: &str = "approved edit_approved denied plan_requested apply_requested cancelled planned apply_started apply_ended \
-    locked unlocked unlock_requested force_unlock_requested overridden frozen unfrozen";
+    locked unlocked unlock_requested force_unlock_requested overridden frozen unfrozen go_ahead_given";
 
 pub async fn runs(viewer: Viewer, Path(name): RepoPath, uri: Uri) -> Result<Markup, Refusal> {
     let (scope, listing) = (viewer.repo(&name).await?, Listing::of::<Run>(&uri)?);

@@ -126,6 +126,10 @@ fn summary(event: AuditEvent) -> String {
         | AuditEvent::UnlockRequested { layers }
         | AuditEvent::Cancelled { layers }
         | AuditEvent::Unfrozen { layers } => names(&layers),
+        AuditEvent::GoAheadGiven { by_means_of, powers, .. } => {
+            let powers: Vec<_> = powers.iter().map(|power| format!("{} at {}", power.what, power.place)).collect();
+            format!("by {}, for {}", approval_source(by_means_of), powers.join("; "))
+        }
         AuditEvent::Planned { plan_id, counts, .. } => {
             format!("plan {plan_id}: +{} ~{} -{}", counts.add, counts.change, counts.destroy)
         }

@@ -33,8 +33,8 @@ pub struct Run {
     pub state: String,
     /// `plan`, `apply` or `force_unlock`.
     pub kind: String,
-    /// `queued`, `running`, `planned`, `applied`, `unlocked`, `failed`, `stale`, `cancelled`, `withdrawn` or
-    /// `interrupted`.
+    /// `queued`, `running`, `planned`, `held` (for a go-ahead), `applied`, `unlocked`, `failed`, `stale`, `cancelled`,
+    /// `withdrawn` or `interrupted`.
     pub result: String,
     /// For a plan, how many things it would `add`, `change`, `destroy`, `import` and so on.
     #[schemars(with = "Option<BTreeMap<String, u32>>")]

@@ -61,7 +61,7 @@ impl Execution {
         let holder = credentials::Holder::for_layer(&self.claimed, layer);
         let credentials = credentials::grant(&self.worker.server, holder, workspace, phase, layer.settings.timeout);
         let (credentials, modules) = (credentials.await?, Some(self.private_modules(outage)?));
-        Ok(Setup { layer, credentials, modules, stop: self.stop.clone() })
+        Ok(Setup { layer, credentials, modules, read_modules: Vec::new(), stop: self.stop.clone() })
     }
 
     fn private_modules<'a>(&'a self, outage: &'a OnceLock<anyhow::Error>) -> Result<modules::Private<'a>> {

@@ -7,6 +7,7 @@ mod destroy;
 mod folder;
 mod missing_files;
 mod plan;
+mod powers;
 
 use std::{sync::Arc, time::Duration};
 

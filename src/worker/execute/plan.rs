@@ -8,7 +8,7 @@ use anyhow::Result;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::DropGuard;
 
-use super::{Ending, Execution};
+use super::{Ending, Execution, powers::Clearance};
 use crate::{
     layers::{Layer, Mode},
     run::{Outcome, PlanOptions},
@@ -77,11 +77,21 @@ impl Execution {
     async fn plan<'a>(
         &'a self,
         workspace: &Workspace,
-        setup: Setup<'a>,
+        mut setup: Setup<'a>,
         options: &'a PlanOptions,
         changed: &'a [String],
     ) -> Result<Result<Ending, runner::Error>> {
         let Worker { server, runner, .. } = &*self.worker;
+        let spec = &self.claimed.spec;
+        if !spec.go_aheads.is_deployed_code {
+            setup.read_modules = match self.clear(&spec.source, workspace, &setup).await? {
+                Ok(Clearance::Given(modules)) => modules,
+                Ok(Clearance::AwaitsGoAhead(powers)) => {
+                    return Ok(Ok(Ending::Ended(Outcome::Held { powers }, Attachment::Nothing)));
+                }
+                Err(error) => return Ok(Err(error)),
+            };
+        }
         if options.mode == Mode::Destroy
             && let Err(refusal) = self.check_destroy().await?
         {

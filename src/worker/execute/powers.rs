@@ -112,7 +112,8 @@ impl Execution {
             return Ok(known);
         }
         let git = self.worker.server.git(self.claimed.repo.id);
-        let known = Arc::new(Known::of(&git.powers(&default.tree, default.catalog.layers(), &Fetched::default()).await?));
+        let known =
+            Arc::new(Known::of(&git.powers(&default.tree, default.catalog.layers(), &Fetched::default()).await?));
         KNOWN.put(key, known.clone(), known.size().max(1_000));
         Ok(known)
     }
@@ -120,7 +121,9 @@ impl Execution {
 
 fn shares_a_module(layer: &Layer, analysis: &Analysis) -> bool {
     let is_called = |import: &Import| match &import.download {
-        Download::Package(package) => layer.dependencies.modules.iter().any(|module| package.is_named_by(&module.source)),
+        Download::Package(package) => {
+            layer.dependencies.modules.iter().any(|module| package.is_named_by(&module.source))
+        }
         Download::Submodule { path, .. } => layer.inputs.contains(path),
     };
     analysis.imports.iter().any(is_called)
@@ -136,15 +139,15 @@ enum Imports {
 }
 
 /// Fetches what layers import, and analyses them with it.
-struct Reader<'a> {
+struct Reader<'a, 's> {
     run: &'a Execution,
-    fetcher: Fetcher<'a>,
+    fetcher: Fetcher<'a, 's>,
     fetched: Fetched,
     downloads: usize,
     comparison: Comparison,
 }
 
-impl Reader<'_> {
+impl Reader<'_, '_> {
     /// Goes one level of modules deeper at a time, so that each module's host is judged before it is asked.
     async fn read(&mut self, code: &Code, layer: &Arc<Layer>, which: Imports) -> Result<Analysis> {
         let mut tried = Vec::new();
@@ -156,12 +159,17 @@ impl Reader<'_> {
                     Imports::All => self.comparison.may_fetch(import),
                     Imports::OfDefaultBranch => true,
                 };
-                if !is_wanted || self.fetched.downloads.get(&import.download).is_some() || tried.contains(&import.download) {
+                if !is_wanted
+                    || self.fetched.downloads.get(&import.download).is_some()
+                    || tried.contains(&import.download)
+                {
                     continue;
                 }
                 tried.push(import.download.clone());
                 match self.fetch(code, import).await {
-                    Err(error) if which != Imports::OfDefaultBranch || self.run.stop.is_cancelled() => return Err(error),
+                    Err(error) if which != Imports::OfDefaultBranch || self.run.stop.is_cancelled() => {
+                        return Err(error);
+                    }
                     _ => {}
                 }
             }
@@ -174,13 +182,15 @@ impl Reader<'_> {
     async fn fetch(&mut self, code: &Code, import: &Import) -> Result<()> {
         self.downloads += 1;
         if self.downloads > MOST_DOWNLOADS {
-            let message = format!("Terrace reads at most {MOST_DOWNLOADS} downloaded modules for one plan. Split the layer.");
+            let message =
+                format!("Terrace reads at most {MOST_DOWNLOADS} downloaded modules for one plan. Split the layer.");
             return Err(Error::failed(Cause::Setup, message).into());
         }
         let (content, blobs) = match &import.download {
             Download::Package(package) => self.fetcher.package(package, &import.place).await?,
             Download::Submodule { path, .. } => {
-                let (folder, mut checkout) = (self.fetcher.new_folder(), Checkout::new(&self.run.worker, &self.run.claimed.repo));
+                let (folder, mut checkout) =
+                    (self.fetcher.new_folder(), Checkout::new(&self.run.worker, &self.run.claimed.repo));
                 checkout.export(&code.tree_id, std::slice::from_ref(path), &folder, &|_| true).await?;
                 self.fetcher.list(folder.join(path)).await?
             }

@@ -7,6 +7,7 @@ mod drift;
 mod emergencies;
 mod github_habits;
 mod intent;
+mod go_ahead;
 mod locks;
 mod order;
 mod planning;

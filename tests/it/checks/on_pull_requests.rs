@@ -133,6 +133,8 @@ fn a_commands_script_comes_from_the_default_branch_and_cannot_disturb_the_plan()
     pull.wait_showing("app", "needs approval", "second");
 
     ALICE.pushes(&pull, file("app/a.tf", "# TODO encrypt\n") + executable("ci/check", "#!/bin/sh\n"));
+    pull.wait_status("app", "blocked");
+    BOB.commands(&pull, "terrace plan");
 
     pull.wait_showing("app", "failed", "TODO encrypt");
 }
@@ -174,6 +176,8 @@ fn a_command_finds_the_default_branchs_data_under_policy() {
         world.repo(checked_by("{name: own, command: [../ci/check]}") + script + file("policy/data.json", "\"strict\""));
 
     let pull = ALICE.opens(&repo, layer("app", "v2") + file("policy/data.json", "\"lenient\""));
+    pull.wait_status("app", "blocked");
+    BOB.commands(&pull, "terrace plan");
 
     pull.wait_status("app", "needs approval");
 }

@@ -39,8 +39,15 @@ async fn claim_task(db: &PgPool, worker: WorkerId) -> Option<Claim> {
 
 async fn enqueue(db: &PgPool, job: Job, priority: Priority) -> RunId {
     let source = Source { base: Oid::new("a"), head: None, rules: Oid::new("a") };
-    let spec =
-        RunSpec { layer: LayerName::new("app"), dir: "app".into(), environment: None, source, job, removed_in: None };
+    let spec = RunSpec {
+        layer: LayerName::new("app"),
+        dir: "app".into(),
+        environment: None,
+        source,
+        job,
+        removed_in: None,
+        go_aheads: Default::default(),
+    };
     let (id, state_key) = (RunId(Uuid::new_v4()), StateKey::new("app"));
     runs::enqueue(db, NewRun { id, repo_id: RepoId(1), change_id: ChangeId(1), state_key, priority, spec })
         .await

@@ -56,7 +56,8 @@ pub fn inspect(layer: &Layer, downloads: &Downloads, sources: &mut Sources<'_>) 
     let (mut pending, mut seen) = (vec![layer.dir.clone()], HashSet::from([layer.dir.clone()]));
     while let Some(dir) = pending.pop() {
         let is_own = dir == layer.dir;
-        let mut evaluator = Evaluator::new(sources, &no_roots, &dir, if is_own { &own_settings } else { &of_dependency });
+        let mut evaluator =
+            Evaluator::new(sources, &no_roots, &dir, if is_own { &own_settings } else { &of_dependency });
         evaluator.purpose = Purpose::Powers(downloads);
         let units = Inspector::new(evaluator, layer, is_own, &mut analysis).run();
         let is_unit = |dir: &String| UNIT_FILES.iter().any(|name| sources.tree.get(&path::child(dir, name)).is_some());

@@ -40,7 +40,8 @@ impl Inspector<'_, '_, '_> {
     /// Returns the scopes of the called modules whose code is at hand.
     pub(super) fn inspect_module_calls(&mut self, scope: usize) -> Vec<usize> {
         let (module, mut called) = (self.module(scope), Vec::new());
-        for (index, (file, block)) in module.blocks.iter().enumerate().filter(|(_, (_, block))| block.kind == "module") {
+        for (index, (file, block)) in module.blocks.iter().enumerate().filter(|(_, (_, block))| block.kind == "module")
+        {
             let Some(code) = block.get("source") else { continue };
             let site = Site::in_block(scope, file, block);
             let version = block.get("version").and_then(|version| self.value(version, &site).pattern());
@@ -95,8 +96,10 @@ impl Inspector<'_, '_, '_> {
             _ => {
                 // The source may turn out to be a folder of the repository, whose code nobody has looked at.
                 let folders = [self.module(site.scope).dir.clone()];
-                let local = source.texts().into_iter().filter(|text| text.starts_with('.') || text.starts_with(CHECKOUT));
-                let candidates: Vec<_> = local.flat_map(|text| self.evaluator.candidate_paths(&text, &folders)).collect();
+                let local =
+                    source.texts().into_iter().filter(|text| text.starts_with('.') || text.starts_with(CHECKOUT));
+                let candidates: Vec<_> =
+                    local.flat_map(|text| self.evaluator.candidate_paths(&text, &folders)).collect();
                 arguments.write_files(self.files_recorded_by(|evaluator| {
                     candidates.iter().for_each(|it| drop(evaluator.follow_pattern(&format!("{it}/{WILDCARD}"), &None)));
                 }));

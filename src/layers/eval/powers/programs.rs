@@ -16,7 +16,8 @@ use crate::{
 /// The data sources of well-known providers that run a program.
 const PROGRAMS: [&str; 4] = ["external", "local_command", "shell_script", "toolbox_external"];
 /// The data sources of well-known providers that read files, and the arguments and nested blocks that hold the paths.
-const READERS: [&str; 6] = ["archive_file", "jsonnet_file", "local_file", "local_sensitive_file", "sops_file", "yaml_file"];
+const READERS: [&str; 6] =
+    ["archive_file", "jsonnet_file", "local_file", "local_sensitive_file", "sops_file", "yaml_file"];
 const PATH_ARGUMENTS: [&str; 3] = ["filename", "source_dir", "source_file"];
 /// The engines and Terragrunt take providers, modules and backend settings from these folders as they find them.
 const INSTALL_FOLDERS: [&str; 3] = [".terraform", ".terragrunt-cache", "terraform.d"];
@@ -90,8 +91,9 @@ impl Inspector<'_, '_, '_> {
 
     /// The commands themselves come from the default branch's rules, so only the files that they name can be new.
     pub(super) fn inspect_commands_of_rules(&mut self, root: usize) {
-        let settings = self.evaluator.settings;
-        let mut commands: Vec<_> = settings.before_init.iter().map(|it| ("`before_init`".to_owned(), it.clone())).collect();
+        let (settings, folders) = (self.evaluator.settings, [self.evaluator.dir.clone()]);
+        let mut commands: Vec<_> =
+            settings.before_init.iter().map(|it| ("`before_init`".to_owned(), it.clone())).collect();
         for check in &settings.checks {
             if let Tool::Command(words) = &check.tool {
                 commands.push((format!("the check `{}`", check.name), [&words[..], &check.args].concat()));
@@ -99,7 +101,7 @@ impl Inspector<'_, '_, '_> {
         }
         for (rule, words) in commands {
             let command = Value::unordered(words.iter().map(|word| Value::text(word)));
-            let files = self.files_named_in(&command, &[self.evaluator.dir.clone()]);
+            let files = self.files_named_in(&command, &folders);
             self.add_files_of_program(&Digest::of(&words), &rule, files, root);
         }
     }

@@ -54,7 +54,8 @@ fn providers_used_by(block: &Block) -> Vec<&str> {
         "import" => Vec::from_iter(block.get("provider").and_then(first_name)),
         "check" => {
             let sources = block.all("data").flat_map(Expr::entries);
-            let named = sources.flat_map(|(kind, named)| named.entries().into_iter().map(move |(_, body)| (kind, body)));
+            let named =
+                sources.flat_map(|(kind, named)| named.entries().into_iter().map(move |(_, body)| (kind, body)));
             named.map(|(kind, body)| provider_of(kind, body.get("provider"))).collect()
         }
         _ => Vec::new(),

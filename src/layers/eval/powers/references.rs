@@ -116,7 +116,9 @@ impl Inspector<'_, '_, '_> {
         for scope in self.evaluator.merged_scopes(scope) {
             match wanted {
                 ["inputs", rest @ ..] => self.trace_top_level(scope, TOP, "inputs", rest, trace),
-                _ => blocks_of(&self.module(scope)).for_each(|(file, block)| self.trace_block(scope, file, block, trace)),
+                _ => {
+                    blocks_of(&self.module(scope)).for_each(|(file, block)| self.trace_block(scope, file, block, trace))
+                }
             }
         }
     }

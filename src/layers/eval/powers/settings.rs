@@ -109,7 +109,8 @@ impl Inspector<'_, '_, '_> {
         for item in settings.backend_config.iter().filter(|item| !item.contains('=')) {
             let file = path::child(&self.evaluator.dir, item);
             let files = self.files_recorded_by(|evaluator| drop(evaluator.follow(&file, &None)));
-            let Some(real) = self.evaluator.tree.resolve(&file).target.filter(|real| files.contains_key(&**real)) else {
+            let Some(real) = self.evaluator.tree.resolve(&file).target.filter(|real| files.contains_key(&**real))
+            else {
                 continue;
             };
             let parsed = self.evaluator.sources.file(&real);
@@ -147,7 +148,9 @@ impl Inspector<'_, '_, '_> {
         let site = &*site.within(name, code);
         match code {
             _ if meaning == Meaning::Text => {}
-            Expr::Object(entries) if meaning != Meaning::Program && entries.iter().all(|(key, _)| key.text().is_some()) => {
+            Expr::Object(entries)
+                if meaning != Meaning::Program && entries.iter().all(|(key, _)| key.text().is_some()) =>
+            {
                 for (name, code) in code.entries() {
                     self.inspect_setting(owner, name, meaning.of_member(name), code, site);
                 }
@@ -166,7 +169,12 @@ impl Inspector<'_, '_, '_> {
     fn inspect_value(&mut self, setting: &Setting, name: &str, meaning: Meaning, value: &Value) {
         let Setting { owner, code, site } = *setting;
         if meaning == Meaning::Program && !matches!(value, Value::Null) {
-            return self.add_program(&format!("the `exec` program of {owner}"), &[("exec", code)], site, Trace::default());
+            return self.add_program(
+                &format!("the `exec` program of {owner}"),
+                &[("exec", code)],
+                site,
+                Trace::default(),
+            );
         }
         for option in value.options() {
             match option {
@@ -185,7 +193,9 @@ impl Inspector<'_, '_, '_> {
                 Value::Text(text) if meaning == Meaning::Path && !text.contains("://") => {
                     self.inspect_path(setting, name, text);
                 }
-                Value::Text(text) if meaning == Meaning::Host || text.contains("://") => self.inspect_hosts(setting, text),
+                Value::Text(text) if meaning == Meaning::Host || text.contains("://") => {
+                    self.inspect_hosts(setting, text)
+                }
                 Value::Text(_) => {}
                 _ if meaning == Meaning::Host => self.inspect_hosts(setting, &WILDCARD.to_string()),
                 _ if CONFIG_FILES.contains(&name) => self.inspect_path(setting, name, &WILDCARD.to_string()),

@@ -92,7 +92,8 @@ impl<'e> Site<'e> {
                 cases.chain([&**otherwise]).map(here).collect()
             }
             Expr::For(each) => {
-                let inside = self.clone().with(each.key_name.as_deref().unwrap_or_default(), Part::Key, &each.collection);
+                let inside =
+                    self.clone().with(each.key_name.as_deref().unwrap_or_default(), Part::Key, &each.collection);
                 let inside = inside.with(&each.value_name, Part::Item, &each.collection);
                 let repeated = [&each.value].into_iter().chain(&each.key).chain(&each.condition);
                 repeated.map(|part| (part, Cow::Owned(inside.clone()))).chain([here(&each.collection)]).collect()

@@ -45,7 +45,8 @@ impl Inspector<'_, '_, '_> {
         for (_, block) in &test.blocks {
             trace.write(&format!("{} {:?}", block.kind, block.labels));
             self.trace_block(scope, file, block, &mut trace);
-            let helper = helper_of(block).and_then(|source| self.evaluator.tree.resolve(&path::child(&dir, source)).target);
+            let helper =
+                helper_of(block).and_then(|source| self.evaluator.tree.resolve(&path::child(&dir, source)).target);
             let only_plans = matches!(block.get("command"), Some(Expr::Name(it) | Expr::Text(it)) if it == "plan");
             if block.kind == "run" && !only_plans || !test.problems.is_empty() {
                 self.applied_by_tests.insert(helper.clone().unwrap_or(dir.clone()));
@@ -57,7 +58,12 @@ impl Inspector<'_, '_, '_> {
         }
         if test.problems.is_empty() {
             let line = test.of_kind("run").next().map_or(1, |(_, run)| run.line);
-            self.add(PowerKind::Program, "a test that the `test` check runs".into(), &Site::new(tested, file, line), trace);
+            self.add(
+                PowerKind::Program,
+                "a test that the `test` check runs".into(),
+                &Site::new(tested, file, line),
+                trace,
+            );
         }
         helpers
     }

@@ -72,7 +72,8 @@ impl Inspector<'_, '_, '_> {
         }
         let modules: Vec<_> = self.unit.iter().map(|scope| (*scope, self.module(*scope))).collect();
         let blocks = modules.iter().flat_map(|(scope, module)| blocks_of(module).map(move |it| (*scope, it.0, it.1)));
-        let blocks: Vec<_> = blocks.map(|(scope, file, block)| (&**block, Site::new(scope, file, block.line))).collect();
+        let blocks: Vec<_> =
+            blocks.map(|(scope, file, block)| (&**block, Site::new(scope, file, block.line))).collect();
         self.add_generated_code(root, &blocks);
 
         let mut source = None;
@@ -102,7 +103,9 @@ impl Inspector<'_, '_, '_> {
             (TOP, "terraform_binary" | "engine") => {
                 self.add_program(&format!("Terragrunt's `{name}`"), &[(name, value)], site, Trace::default());
             }
-            (TOP, "remote_state") if matches!(value, Expr::Object(_)) => self.inspect_remote_state(&value.entries(), site),
+            (TOP, "remote_state") if matches!(value, Expr::Object(_)) => {
+                self.inspect_remote_state(&value.entries(), site)
+            }
             (TOP, "remote_state") => self.inspect_backend("the backend", name, value, site),
             ("terraform", "before_hook" | "after_hook" | "error_hook") => {
                 for (label, hook) in value.entries() {
@@ -134,7 +137,9 @@ impl Inspector<'_, '_, '_> {
             let words = Value::any(value.items()).texts();
             let is_potent = match name {
                 // A variable such as `LD_PRELOAD` or `TF_CLI_ARGS` can have the engine run anything.
-                "env_vars" => value.entries().iter().any(|(name, _)| !name.known().is_some_and(|it| it.starts_with("TF_VAR_"))),
+                "env_vars" => {
+                    value.entries().iter().any(|(name, _)| !name.known().is_some_and(|it| it.starts_with("TF_VAR_")))
+                }
                 "arguments" => words.iter().map(|word| word.trim_start_matches('-')).any(|flag| {
                     flag.starts_with(WILDCARD) || POTENT_FLAGS.iter().any(|potent| flag.starts_with(potent))
                 }),
@@ -226,7 +231,7 @@ impl Inspector<'_, '_, '_> {
         let name = name.trim_start_matches("./");
         let is_code = code_file(path::name(name)).is_some();
         // Generated var files are not evaluated, and generated code elsewhere may become part of any module.
-        let mut is_exact = !name.contains(WILDCARD) && !(is_code && name.contains('/'));
+        let mut is_exact = !(name.contains(WILDCARD) || (is_code && name.contains('/')));
         let (file, mut parsed): (Arc<str>, _) = (format!("{} generates/{name}", site.file).into(), Vec::new());
         let is_var_file = is_automatic_var_file(path::name(name));
         for contents in generate.get("contents").options().iter().filter(|_| is_code) {

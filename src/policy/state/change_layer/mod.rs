@@ -6,12 +6,14 @@
 
 mod applying;
 mod following;
+mod go_ahead;
 mod planning;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 pub use self::applying::ApplyEnd;
+use self::go_ahead::Powers;
 use super::{Phase, Plan, Request, RequestKind};
 use crate::{
     common::ids::{Digest, LayerName, RunId, StateKey},
@@ -33,6 +35,8 @@ pub struct ChangeLayer {
     #[serde(default)]
     self_approval: SelfApproval,
     history: History,
+    #[serde(default, skip_serializing_if = "Powers::is_empty")]
+    powers: Powers,
 }
 
 /// Since when the rule `self_approval` has held for the layer.
@@ -113,9 +117,19 @@ impl ChangeLayer {
         flags: PlanOptions,
         request: Option<Request>,
     ) -> Self {
-        let (phase, self_approval, history) =
-            (Phase::Unplanned { renewal: None }, Default::default(), History::default());
-        Self { state, joined, code, flags, phase, earlier_plan: None, request, self_approval, history }
+        let phase = Phase::Unplanned { renewal: None };
+        Self {
+            state,
+            joined,
+            code,
+            flags,
+            phase,
+            earlier_plan: None,
+            request,
+            self_approval: SelfApproval::default(),
+            history: History::default(),
+            powers: Powers::default(),
+        }
     }
 
     pub fn state(&self) -> &StateKey {
@@ -189,6 +203,9 @@ impl ChangeLayer {
 
     /// Every transition goes through here, so that a plan outlasts the phase that held it.
     fn enter(&mut self, phase: Phase) {
+        if matches!(phase, Phase::Planned { .. } | Phase::Failed { .. }) {
+            self.powers.stop_awaiting();
+        }
         if let Phase::Planned { plan, .. } = std::mem::replace(&mut self.phase, phase) {
             self.earlier_plan = Some(EarlierPlan::Open(plan));
         }

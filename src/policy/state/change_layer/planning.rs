@@ -68,7 +68,8 @@ impl ChangeLayer {
     /// The plan no longer holds.
     pub fn expire(&mut self, renewal: Renewal) {
         // `Outdated` lets the next plan be put off, but a layer is always owed its first plan.
-        let awaits_first_plan = self.last_plan().is_none() && matches!(self.phase, Phase::Planning { .. });
+        let awaits_first_plan =
+            self.last_plan().is_none() && matches!(self.phase, Phase::Planning { .. } | Phase::Held { .. });
         if awaits_first_plan || self.is_speculative() {
             self.enter(Phase::Unplanned { renewal: Some(renewal) });
             self.earlier_plan = None;

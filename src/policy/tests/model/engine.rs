@@ -11,7 +11,8 @@ use super::{
     world::World,
 };
 use crate::{
-    common::ids::RunId,
+    common::ids::{Digest, RunId},
+    layers::powers::{Place, Power, PowerKind},
     run::{Cause, CheckResult, Cost, Counts, Failure, Outcome, PlanSummary},
 };
 
@@ -26,6 +27,8 @@ listed! {
         CheckFails,
         PlanIsCostly,
         PlanHasNoPrice,
+        /// A pull request's code has a new power, unless that has had its go-ahead.
+        PlanHasNewPower,
         /// Someone has run the engine by hand, which changed nothing but makes the engine refuse the plan.
         ApplyIsRefused,
         ApplyFailsEarly,
@@ -38,7 +41,7 @@ listed! {
 impl Luck {
     pub fn befalls(self, run: &Run) -> bool {
         let is_for_plans =
-            matches!(self, Self::PlanFails | Self::CheckFails | Self::PlanIsCostly | Self::PlanHasNoPrice);
+            matches!(self, Self::PlanFails | Self::CheckFails | Self::PlanIsCostly | Self::PlanHasNoPrice | Self::PlanHasNewPower);
         run.stage == RunStage::Running && is_for_plans == run.applied_plan().is_none()
     }
 }
@@ -109,6 +112,9 @@ pub struct Run {
     pub queued_at: DateTime<Utc>,
     pub stage: RunStage,
     pub stop_wanted: bool,
+    pub has_go_ahead: bool,
+    /// Set if the decision that queued the run also took this person's word as the go-ahead.
+    pub go_ahead_by: Option<Person>,
     pub saved: Option<SavedPlan>,
     /// When a summary first showed its plan.
     pub shown_at: Option<DateTime<Utc>>,
@@ -156,6 +162,11 @@ impl SavedPlan {
             cost: Some(cost),
         }
     }
+}
+
+fn new_power() -> Power {
+    let (id, place) = (Digest::new("power"), Place { file: String::new(), line: 1 });
+    Power { id, kind: PowerKind::Program, what: String::new(), place, called_at: None, files: Default::default() }
 }
 
 impl Run {
@@ -240,6 +251,7 @@ impl World {
             RunStage::Ended(Outcome::Planned(summary)) if summary.counts.is_empty() => "has nothing to do",
             RunStage::Ended(Outcome::Planned(summary)) if summary.counts.outputs > 0 => "has changes, also to outputs",
             RunStage::Ended(Outcome::Planned(_)) => "has changes",
+            RunStage::Ended(Outcome::Held { .. }) => "is held for a go-ahead",
             RunStage::Ended(Outcome::Applied { .. }) => "succeeds",
             RunStage::Ended(Outcome::Stale) => "is refused by the engine",
             RunStage::Ended(Outcome::Cancelled) => "is cancelled",
@@ -261,6 +273,8 @@ impl World {
             return Outcome::Cancelled;
         } else if luck == Luck::PlanFails {
             return Outcome::Failed(Failure::new(Cause::Engine, ""));
+        } else if luck == Luck::PlanHasNewPower && run.revision.head.is_some() && !run.has_go_ahead {
+            return Outcome::Held { powers: vec![new_power()] };
         }
         let found = *self.state(run.layer);
         let wanted = self.evaluate(run.layer, &self.tree(run.revision)).filter(|_| flags != Flags::Destroy);

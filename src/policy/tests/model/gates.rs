@@ -19,6 +19,7 @@ listed! {
         HeadWasShown,
         // Blockers.
         Draft,
+        GoAhead,
         Denied,
         ChangesRequested,
         Locked,
@@ -155,6 +156,10 @@ impl Gate {
             }
 
             Self::Draft => Case::planned(DraftIsNotApplied, &[ToggleDraft(0), APPROVE]).shown(),
+            Self::GoAhead => {
+                let held = CatchUp(Backlog::Everything, Luck::PlanHasNewPower);
+                Case::new(GoAheadIsBySecondPerson, &[open(DnsMain), held, Say(0, Alice, Remark::PlanAll)]).shown()
+            }
             Self::Denied => Case::planned(NoDenialStands, &[Say(0, Erin, Remark::Deny(None)), APPROVE]).shown(),
             Self::ChangesRequested => {
                 Case::planned(NoRequestForChangesStands, &[Review(0, Erin, Verdict::ChangesRequested), APPROVE]).shown()

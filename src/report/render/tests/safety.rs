@@ -4,6 +4,8 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::{
+    common::ids::Digest,
+    layers::powers::{Place, Power, PowerKind},
     policy::{Action, Blocker, CheckState, EndedApply, Mistake, Reply, Stop},
     report::render::{
         checks::{self, Check},
@@ -38,6 +40,14 @@ fn hostile_report(text: &str) -> Report {
         Blocker::Frozen { by: text.into(), reason: text.into() },
         Blocker::Fault(text.into()),
         Blocker::Removed,
+        Blocker::NewPowers(vec![Power {
+            id: Digest::of([text]),
+            kind: PowerKind::Program,
+            what: text.into(),
+            place: Place { file: text.into(), line: 1 },
+            called_at: Some(Place { file: text.into(), line: 1 }),
+            files: Default::default(),
+        }]),
         Blocker::NoSuchEnvironment(text.into()),
         Blocker::NoSuchOwner { owner, named_in: ApprovalRule::LayerOwner { line: 1, path: text.into() } },
     ];

@@ -137,6 +137,7 @@ impl World {
             id: review.id.into(),
             by: account(review.by),
             at: review.at,
+            commit: pull.heads.iter().rposition(|head| head.pushed_at <= review.at).map(|head| head_id(index, head)),
             verdict: if review.approves { ReviewVerdict::Approved } else { ReviewVerdict::ChangesRequested },
         });
         let mut read = Pull {

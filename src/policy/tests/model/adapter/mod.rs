@@ -29,7 +29,7 @@ use crate::{
     layers::{Catalog, Mode},
     owners::CodeOwners,
     policy::{
-        self, Action, Answers, Audit, AuditEvent, BranchCommit, Change, Decision, Effects, Facts, Freshness,
+        self, Action, Answers, Audit, AuditEvent, Blocker, BranchCommit, Change, Decision, Effects, Facts, Freshness,
         IssueState, Ledger, NewRun, PublicationKey, Pull, Report, RequestKind, Snapshot, Undecided,
     },
     run::{Job, Outcome},
@@ -247,6 +247,13 @@ impl World {
         {
             stored.published_at.entry(published.clone()).or_insert(self.now);
         }
+        for row in &report.rows {
+            for blocker in &row.blockers {
+                for power in if let Blocker::NewPowers(powers) = blocker { &powers[..] } else { &[] } {
+                    stored.published_at.entry(PublicationKey::power(&row.layer, &power.id)).or_insert(self.now);
+                }
+            }
+        }
         self.show(key, self.summary(self.terrace.changes[&key].report.as_ref().unwrap()));
     }
 
@@ -364,6 +371,9 @@ impl World {
             let is_override = matches!(entry.event, AuditEvent::ApplyStarted { request: RequestKind::Override, .. });
             is_override && entry.run == Some(new.id)
         };
+        let gives_go_ahead = |entry: &&Audit| {
+            matches!(entry.event, AuditEvent::GoAheadGiven { .. }) && entry.layer.as_ref() == Some(&new.spec.layer)
+        };
         let task = match &new.spec.job {
             Job::Plan { options, .. } if options.mode == Mode::Destroy => Task::Plan(Flags::Destroy),
             Job::Plan { options, .. } if options.targets.is_empty() => Task::Plan(Flags::Full),
@@ -383,6 +393,8 @@ impl World {
             queued_at: self.now,
             stage: RunStage::Queued,
             stop_wanted: false,
+            go_ahead_by: audit.iter().find(gives_go_ahead).and_then(|entry| entry.actor.as_ref()).map(person_of),
+            has_go_ahead: new.spec.go_aheads.given.contains_key(&new.spec.layer),
             saved: None,
             shown_at: None,
         }

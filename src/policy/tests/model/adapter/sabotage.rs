@@ -37,7 +37,7 @@ pub fn layer(taken_out: Option<Gate>, layer: &mut layers::Layer) {
         (Some(Gate::ApplyManually), Trigger::Manual) => rules.apply = Trigger::Merge,
         (Some(Gate::Approvals), _) => rules.approvals = rules.approvals.min(1),
         (Some(Gate::Approvers), _) => rules.approvers.clear(),
-        (Some(Gate::AuthorCannotApprove), _) => rules.self_approval = true,
+        (Some(Gate::AuthorCannotApprove | Gate::GoAhead), _) => rules.self_approval = true,
         (Some(Gate::PlanAge), _) => rules.max_plan_age = None,
         (Some(Gate::Fault), _) => layer.faults.clear(),
         (Some(Gate::SettingsUnchanged), _) => layer.settings.version = None,

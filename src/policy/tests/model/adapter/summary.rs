@@ -38,6 +38,7 @@ fn gate_of_blocker(blocker: &Blocker, stop: Option<&Stop>) -> Option<Gate> {
     Some(match blocker {
         Blocker::Stopped => gate_of_stop(stop?),
         Blocker::Draft => Gate::Draft,
+        Blocker::NewPowers(_) => Gate::GoAhead,
         Blocker::Denied { .. } => Gate::Denied,
         Blocker::ChangesRequested { .. } => Gate::ChangesRequested,
         Blocker::Locked { .. } => Gate::Locked,

@@ -48,6 +48,8 @@ pub enum Promise {
     EnvironmentWasRead,
     /// Nothing runs for a fork or an outsider until a writer has said `terrace plan` for that head.
     UntrustedCodeDoesNotRun,
+    /// A plan is allowed a new power only on the word of a writer other than the author.
+    GoAheadIsBySecondPerson,
 
     // Of who approved.
     NoDenialStands,

@@ -4,7 +4,7 @@ use super::{
     super::{
         adapter::{ChangeKey, pull_of_key},
         engine::{COST_LIMIT, Flags, Resources, Run, Task},
-        people::{Answer, Comment, PullState, Remark, Row, Summary},
+        people::{Answer, Comment, Person, PullState, Remark, Row, Summary},
         repository::{Branch, Environment, ExtraRule, File, Layer, SHORT_PLAN_AGE},
         world::World,
     },
@@ -16,6 +16,7 @@ impl World {
     /// `run` is not among the world's runs yet. `summary` comes from the decision that queues it.
     pub fn judge_new_run(&self, run: &Run, summary: &Summary) -> Judgement {
         Promise::UntrustedCodeDoesNotRun.holds_if(self.is_trusted(run))?;
+        Promise::GoAheadIsBySecondPerson.holds_if(run.go_ahead_by.is_none_or(|by| self.may_give_go_ahead(by, run)))?;
         let Task::Apply { plan, overridden_by } = run.task else {
             self.judge_direct_push(run)?;
             return Promise::NoNeedlessPlan.holds_if(self.has_cause(run));
@@ -59,6 +60,11 @@ impl World {
             asks_for_plan && comment.moment.had_access && comment.at > head.pushed_at
         };
         (!pull.from_fork && self.writes(pull.author)) || self.answered_comments(run.change).any(vouches)
+    }
+
+    fn may_give_go_ahead(&self, person: Person, run: &Run) -> bool {
+        let is_author = self.pull(run.change).is_some_and(|pull| pull.author == person);
+        person.writes() && (!is_author || self.setup.of(run.layer).self_approval)
     }
 
     /// Whether anything has happened that brings the layer into the change.
