@@ -34,7 +34,7 @@ pub use self::{
     lfs::LfsPointer,
     manifest::Manifest,
     merging::MergeRoute,
-    pulls::{MergedPull, PullDetails, RecentMerges},
+    pulls::{MergedPull, PullDetails, RecentMerges, RepoSettings},
     urls::{Urls, is_loopback, segment},
-    user::{SignIn, UserClient},
+    user::{Access, SignIn, UserClient},
 };

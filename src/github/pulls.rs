@@ -150,6 +150,14 @@ pub struct RecentMerges {
     pub any_unassociated: bool,
 }
 
+/// What Terrace has to know of a repository's own settings.
+#[derive(Deserialize)]
+pub struct RepoSettings {
+    pub default_branch: String,
+    /// Also true for an internal repository, which only an enterprise's members can read.
+    pub private: bool,
+}
+
 impl RepoClient {
     pub async fn settings(&self) -> Result<RepoSettings> {
         self.get("").await

@@ -26,6 +26,22 @@ pub struct UserClient(Client);
 #[derive(Deserialize)]
 struct RepoBody {
     id: RepoId,
+    private: bool,
+    permissions: Option<Permissions>,
+}
+
+#[derive(Deserialize)]
+struct Permissions {
+    push: bool,
+}
+
+/// On what grounds someone can read a repository.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// They were let into a private repository, or can write to a public one.
+    Member,
+    /// The repository is public, and they cannot write to it.
+    Public,
 }
 
 impl App {
@@ -86,15 +102,17 @@ impl UserClient {
         }
     }
 
-    /// Whether the token can see the repository. The id is compared, since a name can pass to another repository.
-    pub async fn can_read(&self, repo: &Repo) -> Result<bool> {
-        match self.0.get::<RepoBody>(&format!("/repos/{}", repo.full_name)).await {
-            Err(error) if is_denial(&error) => Ok(false),
-            found => Ok(found?.id == repo.id),
-        }
+    /// None if the token cannot see the repository. The id is compared, since a name can pass to another repository.
+    pub async fn access(&self, repo: &Repo) -> Result<Option<Access>> {
+        let found = match self.0.get::<RepoBody>(&format!("/repos/{}", repo.full_name)).await {
+            Err(error) if is_denial(&error) => return Ok(None),
+            found => found?,
+        };
+        let is_writer = found.permissions.is_some_and(|permissions| permissions.push);
+        Ok((found.id == repo.id).then_some(if found.private || is_writer { Access::Member } else { Access::Public }))
     }
 
-    /// Whether the token can read the repository's code. A token that may only read issues, say, passes `can_read` too.
+    /// Whether the token can read the repository's code. A token that may only read issues, say, has `access` too.
     pub async fn can_read_code(&self, repo: &Repo) -> Result<bool> {
         match self.0.get::<IgnoredAny>(&format!("/repos/{}/branches?per_page=1", repo.full_name)).await {
             Err(error) if is_denial(&error) => Ok(false),

@@ -10,7 +10,7 @@ mod dependencies;
 mod discover;
 mod environments;
 mod eval;
-mod hcl;
+pub(crate) mod hcl;
 mod inputs;
 mod layer;
 mod lints;

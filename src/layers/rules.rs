@@ -52,6 +52,8 @@ pub struct Rules {
     pub require: Vec<Requirement>,
     pub reviewers: Vec<Owner>,
     pub approval_issue: bool,
+    /// Whether a public repository shows everyone the values in the layer's plans, errors and logs.
+    pub public_plans: bool,
     pub github_environment: Option<String>,
     pub automerge: Option<MergeMethod>,
     pub max_monthly_increase: Option<f64>,
@@ -212,6 +214,7 @@ impl Default for Rules {
             require: Vec::new(),
             reviewers: Vec::new(),
             approval_issue: false,
+            public_plans: false,
             github_environment: None,
             automerge: None,
             max_monthly_increase: None,

@@ -60,6 +60,7 @@ impl Reconciler<'_> {
             merged: BTreeSet::new(),
             counted: Vec::new(),
         };
+        update.ledger.repo.is_public = !settings.private;
         if let Some(tip) = heads.get(&settings.default_branch) {
             update.ledger.repo.default_branch = settings.default_branch;
             let failure = self.follow_all(&mut update, tip, &heads, newest_push).await?;
@@ -77,6 +78,9 @@ impl Reconciler<'_> {
             // An apply may have been waiting to hear who pushed.
             let waiting: BTreeSet<_> = update.ledger.records().filter_map(|(_, record)| record.pending()).collect();
             store::changes::wake(&mut *tx, self.repo.id, &Vec::from_iter(waiting)).await?;
+        }
+        if update.ledger.repo.is_public != self.ledger.repo.is_public {
+            store::publishing::republish_recent(&mut tx, self.repo.id).await?;
         }
         self.commit(tx, update.ledger, version).await?;
         Ok(update.merged)

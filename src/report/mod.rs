@@ -5,6 +5,7 @@ pub mod diff;
 mod notify;
 mod once;
 mod pace;
+pub mod public;
 mod publish;
 mod render;
 

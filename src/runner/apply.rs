@@ -107,14 +107,22 @@ impl Runner {
             // Everything is installed. Terragrunt's own `init` would need the registry again, and get no var files.
             session.set("TG_NO_AUTO_INIT", "true");
             session.workspace.running.begins_to_grow();
+            if !saved.manifest.has_all_secrets {
+                session.workspace.output.hold();
+            }
             let (output, halt) = state_lock::apply_when_free(&session, &saved.plan, &awaited_lock).await?;
             Ok(conclude(session, output, halt).await)
         };
         // An error comes from before the engine's `apply`, so nothing of the plan can be live.
-        applied.await.unwrap_or_else(|error| match error {
+        let applied = applied.await.unwrap_or_else(|error| match error {
             Error::Stopped => Applied::nothing(Outcome::Withdrawn),
             Error::Failed(failure) => Applied::nothing(Error::failed(Cause::Setup, failure.message).into()),
-        })
+        });
+        // A backup reads the new state anyway, and releases the log then.
+        if !matches!(applied.backup, Some(Backup::InBackend(_))) {
+            saved.workspace.output.release();
+        }
+        applied
     }
 
     async fn prepare_apply<'a>(
@@ -128,6 +136,8 @@ impl Runner {
         let mut session = self.session(workspace, &manifest.dir, &manifest.settings, toolchain, credentials, stop)?;
         session.mark_repository_root().await?;
         session.unit_arguments = manifest.unit_arguments.clone();
+        workspace.output.hide(&manifest.secrets);
+        session.mask_variables(&manifest.variables).await;
         session.use_planned_variables(&manifest.variables).await?;
         self.restore_providers(&session).await?;
         Ok(session)
@@ -155,6 +165,7 @@ async fn conclude(session: Session<'_>, output: Output, halt: Option<Error>) -> 
         }
         failed(Cause::Engine, &format!("{STATE_LOST}\n\n{}", output.complaint()))
     } else {
+        mask_generated_secrets(&session).await;
         match halt {
             _ if output.status.code().is_none() => failed(Cause::Killed, &output.complaint()),
             Some(Error::Stopped) => Outcome::Cancelled,
@@ -177,7 +188,17 @@ async fn rescue<'a>(session: &Session<'a>, refused: &[u8], mut message: String) 
             }
         }
     }
+    session.mask_state(&backup);
     Applied { outcome: session.failure(Cause::StateNotStored, &message).into(), backup: Some(Backup::Errored(backup)) }
+}
+
+/// If the log is held for the secrets that the apply generates, reads them from the new state and releases the log. This
+/// has to come before any output goes into the outcome.
+async fn mask_generated_secrets(session: &Session<'_>) {
+    if session.workspace.output.is_held() {
+        session.mask_stored_state().await;
+        session.workspace.output.release();
+    }
 }
 
 /// None unless the text starts with a whole document.
@@ -191,6 +212,7 @@ fn leading_json(text: &[u8]) -> Option<&[u8]> {
 async fn after_apply(session: &Session<'_>) -> Vec<String> {
     let mut warnings = Vec::new();
     for hook in &session.settings.after_apply {
+        mask_generated_secrets(session).await;
         warnings.extend(session.hook("after_apply", hook).await.err().map(|error| error.to_string()));
     }
     warnings

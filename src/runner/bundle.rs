@@ -22,7 +22,7 @@ use tar::{Archive, Builder, Entry, EntryType, Header};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{
-    extra_arguments::UnitArguments, files::open_plain, init::StatePresence, planfile::SavedVariables,
+    extra_arguments::UnitArguments, files::open_plain, init::StatePresence, mask::Secrets, planfile::SavedVariables,
     versions::Selection,
 };
 use crate::layers::{Mode, RunSettings};
@@ -56,6 +56,12 @@ pub struct Manifest {
     /// What a Terragrunt unit's `extra_arguments` add to the plan and the apply.
     #[serde(default)]
     pub unit_arguments: UnitArguments,
+    /// What the plan and its state mark as sensitive, for the apply to mask.
+    #[serde(default)]
+    pub secrets: Secrets,
+    /// Whether those are all the sensitive values that the state will have after the apply.
+    #[serde(default)]
+    pub has_all_secrets: bool,
 }
 
 /// The format alone is read first, so that a manifest of another format gets a clear error.

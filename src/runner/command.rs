@@ -251,9 +251,9 @@ impl<'a> Command<'a> {
         if self.printing != Printing::Data {
             let lines = unlogged(stdout);
             self.watcher.iter().for_each(|watcher| watcher(&lines));
-            self.session.log(&lines);
+            self.session.workspace.output.printed(&self.display(), &lines);
         }
-        self.session.log(&unlogged(stderr));
+        self.session.workspace.output.printed(&self.display(), &unlogged(stderr));
     }
 
     fn display(&self) -> String {

@@ -51,10 +51,17 @@ impl Runner {
         let mut session =
             self.session(workspace, &layer.dir, &layer.settings, toolchain, credentials.clone(), stop.clone())?;
         session.mark_repository_root().await?;
-        for hook in &layer.settings.before_init {
-            session.hook("before_init", hook).await?;
-        }
-        session.unit_arguments = session.read_unit_arguments(layer).await?;
+        let prepare = async {
+            for hook in &layer.settings.before_init {
+                session.hook("before_init", hook).await?;
+            }
+            session.unit_arguments = session.read_unit_arguments(layer).await?;
+            Ok(())
+        };
+        let prepared: Result<(), Error> = prepare.await;
+        // Only now, since a hook may have written a var file, and printed it too.
+        session.mask_variables(&Default::default()).await;
+        prepared.map_err(|error| error.masked(workspace))?;
         Ok(session)
     }
 

@@ -17,6 +17,7 @@ mod extra_arguments;
 mod fetcher;
 mod files;
 mod init;
+mod log;
 mod mask;
 pub mod modules;
 mod namespace;
@@ -55,6 +56,7 @@ pub use self::{
     workspace::Workspace,
 };
 use self::{
+    mask::{Origin, Secrets},
     run_folders::RunFolder,
     sandbox::Sandbox,
     versions::{Downloads, Versions},
@@ -85,6 +87,9 @@ pub struct Confinement {
     pub hidden: Vec<PathBuf>,
     /// Masked in all output, and never inherited through a glob.
     pub secrets: Vec<String>,
+    /// The variables that any phase of any layer is given. Their credentials are masked in every run, since a plan can show
+    /// what an apply has left in the state.
+    pub given: Vec<(String, String)>,
 }
 
 /// What the platform team hands to one run. None of it is saved with a plan.
@@ -133,7 +138,9 @@ impl From<Error> for Outcome {
 
 pub struct Runner {
     inherited: BTreeMap<OsString, OsString>,
-    secrets: Vec<String>,
+    inherited_from: Origin,
+    /// What is masked in every run.
+    secrets: Secrets,
     sandbox: Option<Arc<Sandbox>>,
     cli_config: CliConfig,
     /// None if the mirrors hold every provider unpacked already.
@@ -151,21 +158,24 @@ impl Runner {
         let providers =
             (!cli_config.has_only_unpacked_providers()).then(|| providers::Cache::new(cache.join("providers")));
         let providers = providers.transpose().with_context(|| format!("cannot write to {}", cache.display()))?;
+        let inherited_from = if settings.confinement.is_some() { Origin::Server } else { Origin::User };
         let (inherited, sandbox, secrets) = match settings.confinement {
-            None => (std::env::vars_os().collect(), None, Vec::new()),
+            None => (std::env::vars_os().collect(), None, Secrets::default()),
             Some(confinement) => {
                 let inherited =
                     environment::inherited(std::env::vars_os(), &confinement).context("TERRACE_PASS_ENV")?;
                 let shared = cli_config.paths().chain(providers.iter().map(providers::Cache::packages));
                 let readable = environment::paths(&inherited).chain(shared).map(sandbox::Grant::read);
                 let sandbox = Sandbox::new(readable.chain(confinement.paths), &confinement.hidden);
-                (inherited, Some(Arc::new(sandbox)), confinement.secrets)
+                let secrets = Secrets::of_server(&confinement.secrets, &confinement.given);
+                (inherited, Some(Arc::new(sandbox)), secrets)
             }
         };
 
         let versions = Versions::new(cache.join("engines"), settings.engine, settings.downloads);
         Ok(Self {
             inherited,
+            inherited_from,
             secrets,
             sandbox,
             cli_config,

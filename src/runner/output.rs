@@ -1,18 +1,9 @@
-//! Collects what a run's commands print, and copies it to the run's log with secrets masked. A command writes to files,
-//! which outlive the worker where a pipe would not.
+//! Collects what a run's commands print. A command writes to files, which outlive the worker where a pipe would not.
 
-use std::{
-    fs::File,
-    io::{self, Write as _},
-    os::unix::fs::FileExt as _,
-    path::Path,
-    sync::{LazyLock, Mutex, PoisonError},
-};
+use std::{fs::File, io, os::unix::fs::FileExt as _, path::Path, sync::LazyLock};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use regex::bytes::Regex;
-
-use super::mask::Masks;
 
 /// The largest size of one run's log, and of the text that one command prints.
 pub const TEXT_LIMIT: usize = 16 << 20;
@@ -21,34 +12,6 @@ pub const DATA_LIMIT: usize = 512 << 20;
 
 static STATE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"\{\s*"version":\s*4,\s*"terraform_version""#).expect("it is a constant"));
-
-/// The run's log file, with the number of bytes written so far.
-pub struct Log(Mutex<(File, usize)>);
-
-impl Log {
-    pub fn create(path: &Path) -> io::Result<Self> {
-        Ok(Self(Mutex::new((File::create_new(path)?, 0))))
-    }
-
-    /// A full disk costs the log its end, and must not stop an apply half way.
-    pub fn append(&self, masks: &Masks, text: &str) {
-        let (file, size) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if text.is_empty() || *size > TEXT_LIMIT {
-            return;
-        }
-        let mut text = masks.apply(text).into_owned();
-        let room = TEXT_LIMIT - *size;
-        if text.len() > room {
-            text.truncate(text.floor_char_boundary(room));
-            text += &format!("\n[Terrace cut the log here, at {} MiB]", TEXT_LIMIT >> 20);
-        }
-        if !text.ends_with('\n') {
-            text.push('\n');
-        }
-        *size += text.len();
-        let _ = file.write_all(text.as_bytes());
-    }
-}
 
 /// One of a command's two output streams.
 pub struct Spool {

@@ -16,6 +16,7 @@ use super::{
     diagnosis,
     dialect::PlannedOutputs,
     init::{Init, StatePresence},
+    mask::TIME_TO_LEARN,
     output::{DATA_LIMIT, TEXT_LIMIT},
     planfile::{self, Plan, text},
     state::StoredState,
@@ -51,7 +52,6 @@ pub struct Planned {
 struct Sealed {
     file: Vec<u8>,
     plan: Plan,
-    text: String,
     /// What `show -json` printed, if it was needed. It holds secrets in clear.
     json: Option<Vec<u8>>,
 }
@@ -59,6 +59,14 @@ struct Sealed {
 impl Runner {
     /// Plans and checks the layer, whose code must be in the workspace.
     pub async fn plan(&self, workspace: &Workspace, request: PlanRequest<'_>) -> Result<Planned, Error> {
+        // Only the finished plan tells what is sensitive in the state.
+        workspace.output.hold();
+        let planned = self.plan_and_check(workspace, request).await;
+        workspace.output.release();
+        planned.map_err(|error| error.masked(workspace))
+    }
+
+    async fn plan_and_check(&self, workspace: &Workspace, request: PlanRequest<'_>) -> Result<Planned, Error> {
         let PlanRequest { setup, options, changed, fingerprint_key, apply_credentials } = request;
         let layer = setup.layer;
         let mut session = self.begin(workspace, &setup).await?;
@@ -70,10 +78,10 @@ impl Runner {
         };
         session.confirm_modules(&setup.read_modules).await?;
         let planning = run_plan(&session, options, checks.needs_plan_json());
-        let (Sealed { file, plan, text, .. }, checked) =
-            checks.run_beside_plan(&session, planning, |it| it.json.as_deref()).await?;
+        let ((Sealed { file, plan, .. }, text), checked) =
+            checks.run_beside_plan(&session, planning, |(sealed, _)| sealed.json.as_deref()).await?;
 
-        let masked = |loss: Loss| Loss { address: session.mask(&loss.address), ..loss };
+        let masked = |loss: Loss| Loss { address: text::replace_keys(&loss.address, |key| session.mask(key)), ..loss };
         let summary = PlanSummary {
             fingerprint: plan.fingerprint(fingerprint_key.unwrap_or_default(), &layer.state, options)?,
             counts: plan.counts(),
@@ -94,6 +102,8 @@ impl Runner {
             mode: options.mode,
             variables: plan.variables,
             unit_arguments: session.unit_arguments.clone().without_values(),
+            secrets: plan.sensitive.secrets,
+            has_all_secrets: !plan.sensitive.has_unknown,
         };
         let bundle = if fingerprint_key.is_some() { self.save(&session, manifest, file).await? } else { Vec::new() };
         Ok(Planned { summary, text, bundle })
@@ -111,24 +121,49 @@ impl Runner {
     }
 }
 
-async fn run_plan(session: &Session<'_>, options: &PlanOptions, with_json: bool) -> Result<Sealed, Error> {
+/// Gives the plan, and its text with the secrets masked.
+async fn run_plan(session: &Session<'_>, options: &PlanOptions, with_json: bool) -> Result<(Sealed, String), Error> {
     let out = session.units_own_plan_file().await?.unwrap_or(session.workspace.home().join("terrace.tfplan"));
     session.workspace.running.begins_to_grow();
-    let output =
-        session.engine(Subcommand::Plan).arg("-lock=false").args(flags(options, &out)).run_past_hiccups().await?;
+    let ran = session.engine(Subcommand::Plan).arg("-lock=false").args(flags(options, &out)).run_past_hiccups().await;
+    let file = session.workspace.read(&out, DATA_LIMIT as u64).await;
+    if !ran.as_ref().is_ok_and(|output| output.status.success()) {
+        mask_failed_plan(session, options.mode, file.as_deref().ok(), ran.as_ref().ok()).await;
+    }
+    let output = ran?;
     if diagnosis::plans_remotely(&output) {
         return Err(Error::failed(Cause::Setup, diagnosis::PLANS_REMOTELY));
     }
     let output = session.expect_success(output, Cause::Engine)?;
-    let file = session.workspace.read(&out, DATA_LIMIT as u64).await.context("reading the plan file")?;
+    let file = file.context("reading the plan file")?;
     if diagnosis::is_remote_plan(&file) {
         return Err(Error::failed(Cause::Setup, diagnosis::PLANS_REMOTELY));
     }
-    let mut sealed = seal(session, options.mode, file, output).await?;
+    let mut sealed = seal(session, options.mode, file).await?;
     if with_json && sealed.json.is_none() {
-        sealed.json = Some(show_json(session).await?);
+        let json = show_json(session).await?;
+        // The JSON also marks what only the providers' schemas call sensitive, and a check may quote any of it.
+        let marked = planfile::read_json(&json, options.mode).context("reading the plan's JSON")?.sensitive;
+        session.workspace.output.hide(&marked.secrets);
+        sealed.json = Some(json);
     }
-    Ok(sealed)
+    let text = masked_text(session, &sealed.plan, output).await?;
+    Ok((sealed, text))
+}
+
+/// Learns what to mask in the errors of a plan that failed or was stopped. Newer engines save as much of the plan as they
+/// have. Without that `file`, the state has to be read, unless the engine never came to it.
+async fn mask_failed_plan(session: &Session<'_>, mode: Mode, file: Option<&[u8]>, output: Option<&Output>) {
+    let session = session.clone().with_more_time(TIME_TO_LEARN);
+    if let Some(file) = file
+        && seal(&session, mode, file.to_vec()).await.is_ok()
+    {
+        return;
+    }
+    session.mask_variables(&Default::default()).await;
+    if output.is_some_and(|output| output.text().contains(": Refreshing state...")) {
+        session.mask_stored_state().await;
+    }
 }
 
 fn flags(options: &PlanOptions, out: &Path) -> Vec<String> {
@@ -142,8 +177,8 @@ fn flags(options: &PlanOptions, out: &Path) -> Vec<String> {
     [format!("-out={}", out.display())].into_iter().chain(mode).chain(targets).chain(replace).collect()
 }
 
-/// Reads the plan file, and puts it where the run cannot alter it. `output` is what `plan` printed.
-async fn seal(session: &Session<'_>, mode: Mode, file: Vec<u8>, mut output: Output) -> Result<Sealed, Error> {
+/// Reads the plan file, puts it where the run cannot alter it, and masks its sensitive values from now on.
+async fn seal(session: &Session<'_>, mode: Mode, file: Vec<u8>) -> Result<Sealed, Error> {
     let outputs = session.dialect.outputs;
     let read = tokio::task::spawn_blocking(move || (planfile::read(&file, mode), file));
     let (read, original) = read.await.context("reading the plan file")?;
@@ -169,16 +204,22 @@ async fn seal(session: &Session<'_>, mode: Mode, file: Vec<u8>, mut output: Outp
             (plan.context("reading the plan's JSON")?, Some(json))
         }
     };
+    session.workspace.output.hide(&plan.sensitive.secrets);
+    session.mask_variables(&plan.variables).await;
+    Ok(Sealed { file, plan, json })
+}
 
-    if !text::fits(&output.text(), &plan) {
+/// The text to show for the sealed plan. `output` is what `plan` printed.
+async fn masked_text(session: &Session<'_>, plan: &Plan, mut output: Output) -> Result<String, Error> {
+    if !text::fits(&output.text(), plan) {
         // The file is what would be applied, so its text is what people must see.
         output = session.expect_success(show(session, &[]).run().await?, Cause::Engine)?;
     }
-    let mut text = session.mask(text::clean(&output.text()));
+    let mut text = text::mask_values(text::clean(&output.text()), |values| session.mask(values));
     if output.cut {
         text += &format!("\n\n[Terrace cut the plan's text at {} MiB. The counts cover all of it.]", TEXT_LIMIT >> 20);
     }
-    Ok(Sealed { file, plan, text, json })
+    Ok(text)
 }
 
 async fn show_json(session: &Session<'_>) -> Result<Vec<u8>, Error> {

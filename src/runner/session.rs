@@ -18,7 +18,6 @@ use super::{
     dialect::{Dialect, OLDEST_TERRAFORM},
     environment::RESERVED,
     extra_arguments::UnitArguments,
-    mask::Masks,
     sandbox::{self, Grant, Sandbox},
     terragrunt,
     versions::Toolchain,
@@ -43,7 +42,6 @@ pub struct Session<'a> {
     pub(super) sandbox: Option<Arc<Sandbox>>,
     /// The paths that this run may reach, besides those that the sandbox allows all runs.
     pub(super) grants: Vec<Grant>,
-    masks: Masks,
     stop: CancellationToken,
     deadline: Instant,
 }
@@ -72,9 +70,7 @@ impl Runner {
         let dialect = Dialect::of(engine)
             .with_context(|| format!("{engine} is too old: Terrace needs Terraform {OLDEST_TERRAFORM} or later"))?;
         toolchain.terragrunt.iter().try_for_each(|program| terragrunt::refuse_if_too_old(&program.release))?;
-        let masks = Masks::new(self.secrets.iter().chain(credentials.token_files.values()))
-            // The original error would quote the secrets.
-            .map_err(|_| anyhow::anyhow!("the values to mask are too large"))?;
+        self.mask_credentials(workspace, settings, &credentials);
         let mut grants = vec![Grant::write(workspace.writable()), Grant::read(workspace.given())];
         grants.extend(toolchain.terragrunt.iter().chain([&toolchain.engine]).map(|program| Grant::read(&program.path)));
         let mut session = Session {
@@ -89,7 +85,6 @@ impl Runner {
             env: self.inherited.clone(),
             sandbox: self.sandbox.clone(),
             grants,
-            masks,
             stop,
             deadline: Instant::now() + settings.timeout,
         };
@@ -151,12 +146,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn mask(&self, text: &str) -> String {
-        self.masks.apply(text).into_owned()
-    }
-
     pub fn log(&self, text: &str) {
-        self.workspace.output.append(&self.masks, text);
+        self.workspace.output.note(text);
     }
 
     pub(super) fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {

@@ -51,7 +51,14 @@ impl Backup<'_> {
         match self {
             Self::Errored(state) => Ok(Some(state)),
             Self::InBackend(session) => {
-                pull(session.with_more_time(BACKUP_TIME).engine(Subcommand::StatePull).at_low_priority()).await
+                let session = session.with_more_time(BACKUP_TIME);
+                let pulled = pull(session.engine(Subcommand::StatePull).at_low_priority()).await;
+                // An apply that generates secrets has its log held until they are known.
+                if session.workspace.output.is_held() {
+                    pulled.iter().flatten().for_each(|state| session.mask_state(state));
+                    session.workspace.output.release();
+                }
+                pulled
             }
         }
     }

@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{admission::Running, daemons, files::read_within, namespace, output::Log, run_folders::RunFolder, sandbox};
+use super::{admission::Running, daemons, files::read_within, log::Log, namespace, run_folders::RunFolder, sandbox};
 
 /// Removed, with every process that the run left, when it is dropped.
 ///

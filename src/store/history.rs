@@ -4,7 +4,7 @@
 
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use serde_json::Value;
-use sqlx::{PgExecutor, PgPool, PgTransaction, Result, query, query_as};
+use sqlx::{PgExecutor, PgPool, PgTransaction, Result, query, query_as, query_scalar};
 
 use super::changes;
 use crate::{
@@ -191,6 +191,17 @@ pub async fn repo_of(conn: impl PgExecutor<'_>, run: RunId) -> Result<Option<Rep
         run.0,
     )
     .fetch_optional(conn)
+    .await
+}
+
+/// Whether the report of the run's change says that the run's layer has the rule `public_plans`.
+pub async fn has_public_plans(conn: impl PgExecutor<'_>, run: RunId) -> Result<bool> {
+    query_scalar!(
+        r#"SELECT coalesce(report -> 'public_plans' ? layer, false) AS "has!"
+           FROM runs JOIN changes ON changes.id = change_id WHERE runs.id = $1"#,
+        run.0,
+    )
+    .fetch_one(conn)
     .await
 }
 

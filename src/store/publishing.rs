@@ -19,6 +19,8 @@ pub struct Change {
     pub repo: Repo,
     /// Whether the App is still installed on the repository.
     pub installed: bool,
+    /// Whether anyone can read the repository.
+    pub is_public: bool,
     pub active: bool,
     pub number: Option<IssueNumber>,
     pub report: Option<Report>,
@@ -44,6 +46,7 @@ pub async fn change(conn: impl PgExecutor<'_>, id: ChangeId) -> Result<Change> {
     let row = query!(
         r#"SELECT repo_id, installation_id, full_name, installed, active, number, report AS "report: Report",
                   account_names_of(installation_id) AS "account_names!",
+                  coalesce((repo_state -> 'is_public')::boolean, false) AS "is_public!",
                   (SELECT pace FROM paces WHERE change_id = $1) AS "pace: Pace",
                   (SELECT max(id) FROM outbox WHERE change_id = $1) AS last_outbox_id, now() AS "now!"
            FROM changes JOIN repos ON repos.id = repo_id WHERE changes.id = $1"#,
@@ -59,6 +62,7 @@ pub async fn change(conn: impl PgExecutor<'_>, id: ChangeId) -> Result<Change> {
             account_names: row.account_names,
         },
         installed: row.installed,
+        is_public: row.is_public,
         active: row.active,
         number: row.number.map(IssueNumber),
         report: row.report,
@@ -176,6 +180,25 @@ pub async fn invalidate_all(conn: &mut PgConnection, change: ChangeId) -> Result
     tasks::schedule(conn, Task::Publish(change)).await
 }
 
+/// Has the repository's open changes and its newest others published again. All of its history could take hours of GitHub's
+/// rate limit, while new plans wait.
+pub async fn republish_recent(conn: &mut PgConnection, repo: RepoId) -> Result<()> {
+    const NEWEST: i64 = 100;
+
+    let changes = query_scalar!(
+        r#"SELECT id AS "id!" FROM changes WHERE repo_id = $1 AND active
+           UNION (SELECT id FROM changes WHERE repo_id = $1 AND number IS NOT NULL ORDER BY id DESC LIMIT $2)"#,
+        repo.0,
+        NEWEST,
+    )
+    .fetch_all(&mut *conn)
+    .await?;
+    for change in changes {
+        tasks::schedule(&mut *conn, Task::Publish(ChangeId(change))).await?;
+    }
+    Ok(())
+}
+
 /// If this issue is an approval issue: the pull request's change, and the layer that the issue takes commands for.
 pub async fn approval_issue(
     conn: impl PgExecutor<'_>,
@@ -237,6 +260,18 @@ pub async fn plan_sizes(conn: impl PgExecutor<'_>, runs: &[RunId], limit: usize)
         i32::try_from(limit).unwrap_or(i32::MAX),
     );
     Ok(sizes.fetch_all(conn).await?.into_iter().map(|row| (RunId(row.id), row.size.unsigned_abs() as usize)).collect())
+}
+
+/// Of each run's printed plan, the lines that may be the heading of a resource, up to `limit` characters.
+pub async fn plan_headings(conn: impl PgExecutor<'_>, runs: &[RunId], limit: usize) -> Result<HashMap<RunId, String>> {
+    let headings = query!(
+        r#"SELECT id, left(array_to_string(ARRAY(SELECT line FROM unnest(string_to_array(plan_text, E'\n')) AS line
+                                                 WHERE line ~ '^ ? # [^(]'), E'\n'), $2) AS "text!"
+           FROM runs WHERE id = ANY($1) AND plan_text IS NOT NULL"#,
+        runs as &[RunId],
+        i32::try_from(limit).unwrap_or(i32::MAX),
+    );
+    Ok(headings.fetch_all(conn).await?.into_iter().map(|row| (RunId(row.id), row.text)).collect())
 }
 
 /// The start of each run's printed plan, up to the number of characters that is given with the run.

@@ -14,10 +14,13 @@ use axum::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Refusal, Site, sign_in, views::Scope};
+use super::{
+    Refusal, Site, sign_in,
+    views::{Scope, Shown},
+};
 use crate::{
     common::ids::{Digest, Repo, RepoId, RunId},
-    github::{self, UserClient},
+    github::{self, Access, UserClient},
     server::Server,
     store,
 };
@@ -34,7 +37,7 @@ struct Account {
     since: Instant,
     login: Option<String>,
     github: UserClient,
-    readable: Mutex<HashSet<RepoId>>,
+    readable: Mutex<HashMap<RepoId, Access>>,
 }
 
 /// The authenticated sender of a request.
@@ -80,9 +83,20 @@ impl Viewer {
         self.authorize(store::overview::named(&self.server.db, &format!("{owner}/{name}")).await?).await
     }
 
-    pub async fn run(&self, id: &str) -> Result<(Scope, RunId), Refusal> {
-        let id = RunId(id.parse().map_err(|_| Refusal::NotFound)?);
-        Ok((self.authorize(store::history::repo_of(&self.server.db, id).await?).await?, id))
+    /// A run of a repository that the viewer may read, and how much of it they are shown.
+    pub async fn run(&self, id: &str) -> Result<(Scope, RunId, Shown), Refusal> {
+        let (db, id) = (&self.server.db, RunId(id.parse().map_err(|_| Refusal::NotFound)?));
+        let scope = self.authorize(store::history::repo_of(db, id).await?).await?;
+        let is_whole = scope.access == Access::Member || store::history::has_public_plans(db, id).await?;
+        Ok((scope, id, if is_whole { Shown::Whole } else { Shown::WithoutValues }))
+    }
+
+    /// A run whose log the viewer may read.
+    pub async fn log(&self, id: &str) -> Result<(Scope, RunId), Refusal> {
+        match self.run(id).await? {
+            (scope, id, Shown::Whole) => Ok((scope, id)),
+            (_, _, Shown::WithoutValues) => Err(Refusal::NotFound),
+        }
     }
 
     /// The repositories that the viewer may read.
@@ -94,29 +108,29 @@ impl Viewer {
         }
         // GitHub lists the App's repositories only for a session's token, so for other tokens each repository is
         // checked.
-        let check = |repo: Repo| async move { self.can_read(&repo).await.map(|can| can.then_some(repo.id)) };
+        let check = |repo: Repo| async move { self.access(&repo).await.map(|access| access.map(|_| repo.id)) };
         let readable: Vec<_> = stream::iter(installed).map(check).buffered(CHECKS_AT_ONCE).try_collect().await?;
         Ok(readable.into_iter().flatten().collect())
     }
 
     async fn authorize(&self, repo: Option<Repo>) -> Result<Scope, Refusal> {
-        match repo {
-            Some(repo) if self.can_read(&repo).await? => Ok(Scope { server: self.server.clone(), repo }),
-            _ => Err(Refusal::NotFound),
-        }
+        let repo = repo.ok_or(Refusal::NotFound)?;
+        let access = self.access(&repo).await?.ok_or(Refusal::NotFound)?;
+        Ok(Scope { server: self.server.clone(), repo, access })
     }
 
-    async fn can_read(&self, repo: &Repo) -> github::Result<bool> {
-        if lock(&self.account.readable).contains(&repo.id) {
-            return Ok(true);
+    /// None if the viewer may not read the repository.
+    async fn access(&self, repo: &Repo) -> github::Result<Option<Access>> {
+        if let Some(known) = lock(&self.account.readable).get(&repo.id) {
+            return Ok(Some(*known));
         }
         let github = &self.account.github;
-        let readable =
-            github.can_read(repo).await? && (self.method == AuthMethod::Session || github.can_read_code(repo).await?);
-        if readable {
-            lock(&self.account.readable).insert(repo.id);
+        let Some(access) = github.access(repo).await? else { return Ok(None) };
+        if self.method == AuthMethod::Bearer && !github.can_read_code(repo).await? {
+            return Ok(None);
         }
-        Ok(readable)
+        lock(&self.account.readable).insert(repo.id, access);
+        Ok(Some(access))
     }
 }
 

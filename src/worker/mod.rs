@@ -116,6 +116,7 @@ fn runner_settings(server: &Server) -> runner::Settings {
             paths: paths.collect(),
             hidden: server.settings.private_paths(),
             secrets: server.platform.masked().to_vec(),
+            given: Vec::new(),
         }),
     }
 }

@@ -75,6 +75,9 @@ pub struct Rule {
     /// Whether each layer of a pull request also gets an issue to approve in. False by default.
     #[schemars(with = "Option<bool>")]
     approval_issue: Option<Text<Flag>>,
+    /// Whether a public repository shows plans, errors and logs to everyone, and not only to its writers. False by default.
+    #[schemars(with = "Option<bool>")]
+    public_plans: Option<Text<Flag>>,
     /// The GitHub environment that records applies, and whose reviewers must approve. `{environment}` and `{dir}` are
     /// filled in.
     github_environment: Option<Text<Name>>,
@@ -182,6 +185,7 @@ impl Rule {
         set(&mut rules.require, &self.require, |list| list.to_vec());
         set(&mut rules.reviewers, &self.reviewers, people);
         set(&mut rules.approval_issue, &self.approval_issue, |flag| flag.0.0);
+        set(&mut rules.public_plans, &self.public_plans, |flag| flag.0.0);
         set(&mut rules.github_environment, &self.github_environment, |name| placeholders.text(name));
         set(&mut rules.automerge, &self.automerge, |method| method.0.0);
         set(&mut rules.max_monthly_increase, &self.max_monthly_increase, |amount| Some(amount.0.0));

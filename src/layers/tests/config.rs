@@ -27,6 +27,7 @@ fn every_key_reaches_the_layer() {
     require: [linked_issue, checks_passed]
     reviewers: ["@ana"]
     approval_issue: true
+    public_plans: true
     github_environment: aws-{environment}
     automerge: squash
     mode: refresh-only
@@ -69,6 +70,7 @@ fn every_key_reaches_the_layer() {
         require: vec![Requirement::LinkedIssue, Requirement::ChecksPassed],
         reviewers: vec!["@ana".parse().unwrap()],
         approval_issue: true,
+        public_plans: true,
         github_environment: Some("aws-prod".into()),
         automerge: Some(MergeMethod::Squash),
         max_monthly_increase: Some(99.5),

@@ -3,7 +3,7 @@
 //!
 //! Reports are stored as JSON, so a change of shape needs a migration.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,9 @@ pub struct Report {
     /// For a change that is no pull request.
     pub issue: Option<Issue>,
     pub automerge: Automerge,
+    /// The layers with the rule `public_plans`, whose values a public repository shows to everyone.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub public_plans: BTreeSet<LayerName>,
 }
 
 /// What is to become of a merge that waits in the outbox.
@@ -68,6 +71,7 @@ impl Report {
             queue_commit: None,
             issue: None,
             automerge: Automerge::Asked,
+            public_plans: BTreeSet::new(),
         }
     }
 }

@@ -43,9 +43,15 @@ pub fn report(view: View) -> Report {
         queue_commit: facts.queue_commit.clone().filter(|_| is_open),
         issue: None,
         automerge: Automerge::Unasked,
+        public_plans: view.layers().filter(has_public_plans).map(|layer| layer.name.clone()).collect(),
         rows,
         edits,
     }
+}
+
+/// Both names of a layer that moves need the rule, so that a pull request cannot show a state by moving its folder.
+fn has_public_plans(layer: &LayerView) -> bool {
+    layer.code.current_and_former().all(|named| named.rules.public_plans)
 }
 
 /// An issue names the commit that was planned, so that the issue is not edited whenever the branch moves in other files.

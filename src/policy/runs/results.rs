@@ -36,8 +36,8 @@ pub fn ended_plans(view: View) -> Vec<EndedPlan> {
                 EndedPlan::Succeeded { name, summary: Box::new(summary.clone()), made_at, audit }
             }
             (_, Outcome::Failed(failure)) => EndedPlan::Failed(name, failure.clone()),
-            (_, Outcome::Held { powers } => EndedPlan::Held(name, powers.clone()),
-            Outcome::Cancelled | Outcome::Withdrawn) => EndedPlan::Cancelled(name),
+            (_, Outcome::Held { powers }) => EndedPlan::Held(name, powers.clone()),
+            (_, Outcome::Cancelled | Outcome::Withdrawn) => EndedPlan::Cancelled(name),
             _ => EndedPlan::Failed(name, Failure::new(Cause::Setup, "The run ended without a plan.")),
         })
     });

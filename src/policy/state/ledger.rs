@@ -26,6 +26,9 @@ pub struct Ledger {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RepoState {
     pub default_branch: String,
+    /// Whether anyone can read the repository, and so its comments and checks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_public: bool,
     /// The tracked branches, each with the commit up to which the records have followed it.
     pub tips: BTreeMap<String, Oid>,
     /// Set while the layers of a tracked branch cannot be worked out. `tips` then stay at the last commits that worked.

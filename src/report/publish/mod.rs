@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{bail, ensure};
 
-use super::{once::Once, pace, render};
+use super::{once::Once, pace, public::Audience, render};
 use crate::{
     common::ids::ChangeId,
     github::{self, RepoClient},
@@ -38,21 +38,26 @@ struct Publisher<'a> {
     context: render::Context<'a>,
     /// Set once a write has been put off because of a 404, so that the task fails at its end and is tried again.
     met_lag: AtomicBool,
+    /// The report and the actions are redacted for it already, and the plans' texts are not.
+    audience: Audience,
 }
 
 /// The `Publish` task.
 pub async fn publish(server: &Server, claim: &Claim) -> anyhow::Result<()> {
     let Task::Publish(id) = claim.task else { bail!("{:?} is no task to publish", claim.task) };
-    let change = publishing::change(&server.db, id).await?;
+    let mut change = publishing::change(&server.db, id).await?;
     if !change.installed {
         return Ok(());
     }
     // Only the entries that were queued when the report was read. A later entry could mention what the summary does not
     // show yet, and leaving an entry out could close an issue before its last comment.
-    let entries = match change.last_outbox_id {
+    let mut entries = match change.last_outbox_id {
         Some(last) => outbox::up_to(&server.db, id, last).await?,
         None => Vec::new(),
     };
+    let audience = Audience::of(change.is_public, change.report.as_ref());
+    change.report.iter_mut().for_each(|report| audience.redact_rows(&mut report.rows));
+    entries.iter_mut().for_each(|entry| audience.redact_action(&mut entry.action));
     let app = server.github().await;
     let run_url = |run| server.run_url(run);
     let publisher = Publisher {
@@ -65,6 +70,7 @@ pub async fn publish(server: &Server, claim: &Claim) -> anyhow::Result<()> {
         once: Once::load(&server.db, claim, id).await?,
         context: render::Context { repo: &change.repo.full_name, dashboard: &server.public_url, run_url: &run_url },
         met_lag: AtomicBool::new(false),
+        audience,
     };
     let result = publisher.pass(&entries).await;
     if !claim.holds(&server.db).await? {

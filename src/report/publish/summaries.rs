@@ -4,7 +4,7 @@
 //! `Posted` is the stored note of a summary that exists on GitHub. It is invalidated when someone else may have edited
 //! the summary. `self.once` records each attempt to create one, so that a retry finds it instead of making a second.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Context as _;
 use chrono::{DateTime, Utc};
@@ -15,7 +15,7 @@ use crate::{
     github,
     policy::{IssueState, Report, Row, Stage},
     report::{
-        once,
+        once, public,
         render::summary::{self, Layout, Scope, Summary},
     },
     store::{
@@ -128,9 +128,20 @@ impl Publisher<'_> {
     /// Renders a summary, and loads only as much of each plan's text as fits.
     async fn render(&self, report: &Report, scope: Scope<'_>) -> sqlx::Result<Summary> {
         let db = &self.server.db;
-        let sizes = publishing::plan_sizes(db, &scope.plans(report), summary::LIMIT).await?;
+        let withheld = self.audience.withheld_plans(report);
+        let (outlined, whole): (Vec<_>, Vec<_>) =
+            scope.plans(report).into_iter().partition(|run| withheld.contains(run));
+        let mut texts = HashMap::new();
+        if !outlined.is_empty() {
+            // Twice the limit, so that an outline which lacks its end is always marked as cut.
+            let headings = publishing::plan_headings(db, &outlined, 2 * summary::LIMIT).await?;
+            texts.extend(headings.into_iter().map(|(run, headings)| (run, public::outline(&headings))));
+        }
+        let mut sizes = publishing::plan_sizes(db, &whole, summary::LIMIT).await?;
+        sizes.extend(texts.iter().map(|(run, outline)| (*run, outline.len())));
         let layout = Layout::new(report, scope, &sizes, &self.context);
-        let texts = publishing::plan_texts(db, &layout.wanted()).await?;
+        let wanted: Vec<_> = layout.wanted().into_iter().filter(|(run, _)| !withheld.contains(run)).collect();
+        texts.extend(publishing::plan_texts(db, &wanted).await?);
         Ok(layout.finish(&texts))
     }
 

@@ -9,7 +9,6 @@ mod infracost;
 mod linters;
 mod results;
 mod sarif;
-mod sensitive;
 mod test;
 mod tool_dir;
 mod validate;
@@ -51,7 +50,7 @@ enum Job<'a> {
 }
 
 impl Checks<'_> {
-    /// Whether a check needs the plan's JSON: as its input, or to learn which sensitive values to mask in its findings.
+    /// Whether a check needs the plan's JSON: as its input, or to learn all sensitive values that its findings may quote.
     pub fn needs_plan_json(&self) -> bool {
         self.all().iter().any(|check| !matches!(check.tool, Tool::Fmt | Tool::Validate | Tool::Test | Tool::Tflint))
     }
@@ -92,7 +91,7 @@ impl Checks<'_> {
         let mut plan_verdicts = plan_verdicts.into_iter();
         let verdicts = code_verdicts.into_iter().map(|verdict| verdict.or(plan_verdicts.next().flatten()));
         let verdicts = self.all().iter().zip(verdicts).filter_map(|(check, verdict)| Some((check, verdict?))).collect();
-        let checked = results::mask_and_limit(session, self.layer, verdicts, planned.as_ref().ok().and_then(&json_of));
+        let checked = results::mask_and_limit(session, self.layer, verdicts);
         match planned {
             Ok(planned) => Ok((planned, checked)),
             Err(Error::Failed(mut failure)) => {
@@ -115,7 +114,7 @@ impl Checks<'_> {
         if !findings.is_empty() {
             failure.cause = Cause::Invalid;
             let verdicts = check.map(|check| (check, Verdict::from(findings))).into_iter().collect();
-            failure.checks.extend(results::mask_and_limit(session, self.layer, verdicts, None).results);
+            failure.checks.extend(results::mask_and_limit(session, self.layer, verdicts).results);
         }
         Error::Failed(failure)
     }

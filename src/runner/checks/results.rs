@@ -3,11 +3,11 @@
 use anyhow::Context as _;
 use serde::de::DeserializeOwned;
 
-use super::{CheckResults, sensitive};
+use super::CheckResults;
 use crate::{
     layers::{Check, Layer, Tool},
     run::{CheckResult, Cost, Finding, Level},
-    runner::{Output, Session, mask::Masks},
+    runner::{Output, Session},
 };
 
 const MAX_FINDINGS: usize = 1000;
@@ -69,18 +69,8 @@ pub(super) fn parse_report<T: DeserializeOwned>(tool: &str, output: &Output) -> 
 }
 
 /// Makes the verdicts safe to publish: masks the run's secrets and the plan's sensitive values, and applies the limits.
-pub(super) fn mask_and_limit(
-    session: &Session<'_>,
-    layer: &Layer,
-    verdicts: Vec<(&Check, Verdict)>,
-    plan_json: Option<&[u8]>,
-) -> CheckResults {
-    // A large plan is only read if there is something to mask.
-    let masks = std::cell::LazyCell::new(|| Masks::new(&sensitive::values(session, plan_json)));
-    let sanitize = |text: &str| match &*masks {
-        Ok(masks) => shorten(session.mask(&masks.apply(text)).trim().replace('\0', "")),
-        Err(_) => "(withheld, because the plan has too many sensitive values to look for)".to_owned(),
-    };
+pub(super) fn mask_and_limit(session: &Session<'_>, layer: &Layer, verdicts: Vec<(&Check, Verdict)>) -> CheckResults {
+    let sanitize = |text: &str| shorten(session.mask(text).trim().replace('\0', ""));
     let mut checked = CheckResults { results: Vec::new(), cost: None };
     for (check, verdict) in verdicts {
         let mut findings = limit_findings(verdict.findings);

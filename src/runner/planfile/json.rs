@@ -7,7 +7,7 @@ use anyhow::bail;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Action, Change, Plan, StateResource};
+use super::{Action, Change, Plan, Sensitive, TokenSource, resource_type};
 use crate::{common::ids::Digest, layers::Mode};
 
 #[derive(Deserialize)]
@@ -91,6 +91,43 @@ struct Module {
     child_modules: Vec<Module>,
 }
 
+#[derive(Deserialize)]
+struct StateResource {
+    mode: String,
+    r#type: String,
+    #[serde(default)]
+    values: Value,
+    #[serde(default)]
+    sensitive_values: Value,
+}
+
+impl Values {
+    fn field(&self, name: &str) -> &Value {
+        self.rest.get(name).unwrap_or(&Value::Null)
+    }
+}
+
+impl Document {
+    fn sensitive(&self) -> Sensitive {
+        let mut sensitive = Sensitive::default();
+        for Resource { address, change, .. } in self.resource_changes.iter().chain(&self.resource_drift) {
+            let [before, after, unknown] = ["before", "after", "after_unknown"].map(|name| change.field(name));
+            sensitive.add_marked(before, change.field("before_sensitive"), &Value::Null);
+            sensitive.add_marked(after, change.field("after_sensitive"), unknown);
+            [before, after].into_iter().for_each(|values| sensitive.add_by_name(resource_type(address), values));
+        }
+        for output in self.output_changes.values().filter(|it| it.field("after_sensitive") == true) {
+            sensitive.has_unknown |= output.field("after_unknown") == true;
+            ["before", "after"].into_iter().for_each(|name| sensitive.add_output(output.field(name)));
+        }
+        for resource in self.prior_state.values.iter().flat_map(|values| values.root_module.all_resources()) {
+            sensitive.add_marked(&resource.values, &resource.sensitive_values, &Value::Null);
+            sensitive.add_by_name(&resource.r#type, &resource.values);
+        }
+        sensitive
+    }
+}
+
 impl Module {
     /// The module's resources, with those of the modules that it calls.
     fn all_resources(&self) -> Vec<&StateResource> {
@@ -131,6 +168,7 @@ pub fn read_with_outputs(json: &[u8], mode: Mode, mut stored: BTreeMap<String, V
 }
 
 fn plan_of(document: Document, mode: Mode) -> anyhow::Result<Plan> {
+    let sensitive = document.sensitive();
     // The JSON also lists variables that the plan has not saved, each with its default value. Those are left out.
     let declared = &document.configuration.root_module.variables;
     let saved_variable = |(name, Variable { value }): (String, Variable)| {
@@ -156,7 +194,7 @@ fn plan_of(document: Document, mode: Mode) -> anyhow::Result<Plan> {
     let state = state.all_resources();
     // That state is the refreshed one: it has what is imported, and lacks what has drifted out of existence.
     let imported = document.resource_changes.iter().filter(|resource| resource.change.importing.is_some()).count();
-    let state_is_empty = state.iter().filter(|resource| resource.is_managed()).count() <= imported
+    let state_is_empty = state.iter().filter(|resource| resource.mode == "managed").count() <= imported
         && document.resource_drift.is_empty()
         && document.output_changes.values().all(|output| output.rest.get("before").is_none_or(Value::is_null));
     let plan = Plan {
@@ -166,8 +204,9 @@ fn plan_of(document: Document, mode: Mode) -> anyhow::Result<Plan> {
         outputs: document.output_changes.into_iter().map(output).collect::<Result<_, _>>()?,
         invocations: document.action_invocations.iter().map(|it| Digest::of([it.to_string()])).collect(),
         variables: document.variables.into_iter().filter_map(saved_variable).collect(),
-        token_sources: state.into_iter().filter_map(StateResource::token_source).collect(),
+        token_sources: state.into_iter().filter_map(|it| TokenSource::of(&it.mode, &it.r#type)).collect(),
         state_is_empty,
+        sensitive,
     };
     Ok(plan.tidied(mode))
 }

@@ -3,6 +3,7 @@
 
 mod json;
 mod proto;
+mod sensitive;
 pub mod text;
 mod tokens;
 mod variables;
@@ -12,10 +13,10 @@ use std::collections::BTreeSet;
 use hmac::{Hmac, KeyInit as _, Mac as _};
 use sha2::Sha256;
 
-use self::tokens::StateResource;
 pub use self::{
     json::{read as read_json, read_with_outputs as read_json_with_outputs},
     proto::read,
+    sensitive::{Sensitive, secrets_in_state},
     tokens::TokenSource,
     variables::SavedVariables,
 };
@@ -82,6 +83,7 @@ pub struct Plan {
     pub ephemeral_variables: BTreeSet<String>,
     /// Whether the state held no resource and no output before this plan.
     pub state_is_empty: bool,
+    pub sensitive: Sensitive,
 }
 
 impl Plan {
@@ -144,6 +146,12 @@ impl Plan {
         mac.update(&serde_json::to_vec(&(state, options.mode, targets, changes, &self.invocations))?);
         Ok(hex::encode(mac.finalize().into_bytes()).into())
     }
+}
+
+/// The type in a resource's address.
+fn resource_type(address: &str) -> &str {
+    let (_, local) = split_module(address);
+    local.strip_prefix("data.").unwrap_or(local).split('.').next().unwrap_or_default()
 }
 
 /// Splits `module.a["b.c"].data.d.e` before `data`.

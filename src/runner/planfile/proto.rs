@@ -3,15 +3,19 @@
 
 use std::{
     collections::BTreeMap,
-    io::{BufReader, Cursor, Read},
+    io::{Cursor, Read},
 };
 
 use anyhow::{Context as _, bail, ensure};
 use prost::{Message, bytes::Bytes};
-use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 use zip::{ZipArchive, ZipWriter};
 
-use super::{Action, Change, Plan, StateResource, variables};
+use super::{
+    Action, Change, Plan, Sensitive, resource_type,
+    sensitive::{self, State},
+    variables,
+};
 use crate::{common::ids::Digest, layers::Mode, runner::output::DATA_LIMIT};
 
 const FORMAT: u64 = 3;
@@ -87,33 +91,44 @@ struct Values {
     importing: Option<Bytes>,
 }
 
-#[derive(Deserialize)]
-struct State {
-    #[serde(default)]
-    resources: Vec<StateResource>,
-    #[serde(default)]
-    outputs: BTreeMap<String, IgnoredAny>,
+/// The way to a sensitive part of a value.
+#[derive(Message)]
+struct PathMessage {
+    #[prost(message, repeated, tag = "1")]
+    steps: Vec<StepMessage>,
 }
 
-impl State {
-    fn is_empty(&self) -> bool {
-        self.resources.is_empty() && self.outputs.is_empty()
-    }
+/// Has one of its two fields.
+#[derive(Message)]
+struct StepMessage {
+    #[prost(string, tag = "1")]
+    attribute: String,
+    #[prost(message, optional, tag = "2")]
+    key: Option<DynamicValue>,
 }
 
 /// Reads the plan. Also gives the file to save, rebuilt from the entries that were read: a zip can be made to look
 /// different to two readers, and the engine must apply what Terrace saw.
 pub fn read(file: &[u8], mode: Mode) -> anyhow::Result<(Plan, Vec<u8>)> {
     let mut zip = ZipArchive::new(Cursor::new(file))?;
-    let mut encoded = Vec::new();
-    zip.by_name("tfplan")?.take(DATA_LIMIT as u64).read_to_end(&mut encoded)?;
-    ensure!(encoded.len() < DATA_LIMIT, "the plan is too large");
-    let message = PlanMessage::decode(Bytes::from(encoded))?;
+    let message = PlanMessage::decode(Bytes::from(read_entry(&mut zip, "tfplan")?))?;
     ensure!(message.version == FORMAT, "the plan's format is version {}", message.version);
-    let state: State = serde_json::from_reader(BufReader::new(zip.by_name("tfstate")?.take(DATA_LIMIT as u64)))?;
+    let mut sensitive = Sensitive::default();
+    // `tfstate` is the refreshed state, which has imports and data sources already. Engines before 0.15.4 save no other.
+    let state = read_state(&mut zip, "tfstate")?;
+    let stored = zip.index_for_name("tfstate-prev").map(|_| read_state(&mut zip, "tfstate-prev")).transpose()?;
+    stored.iter().chain([&state]).for_each(|state| sensitive.add_state(state));
+    for output in message.output_changes.iter().filter(|output| output.sensitive) {
+        output.change.unpacked()?.iter().for_each(|value| sensitive.add_output(value));
+    }
 
-    let resources = |encoded: Vec<Bytes>| -> anyhow::Result<Vec<Change>> {
-        encoded.into_iter().map(|encoded| resource(ResourceChange::decode(encoded)?)).collect()
+    let mut resources = |encoded: Vec<Bytes>| -> anyhow::Result<Vec<Change>> {
+        let read = |encoded: Bytes| {
+            let found = ResourceChange::decode(encoded)?;
+            note_sensitive(&found, &mut sensitive)?;
+            resource(found)
+        };
+        encoded.into_iter().map(read).collect()
     };
     let variable = |(name, value): (String, DynamicValue)| Some((name, variables::to_json(&value.msgpack)?));
     // Each engine uses the other's field number for something that is no variable's name.
@@ -125,8 +140,9 @@ pub fn read(file: &[u8], mode: Mode) -> anyhow::Result<(Plan, Vec<u8>)> {
         outputs: message.output_changes.into_iter().map(output).collect::<Result<_, _>>()?,
         invocations: message.action_invocations.iter().map(|encoded| Digest::of([encoded])).collect(),
         variables: message.variables.into_iter().filter_map(variable).collect(),
-        token_sources: state.resources.iter().filter_map(StateResource::token_source).collect(),
-        state_is_empty: state_is_empty(&mut zip),
+        token_sources: state.token_sources().collect(),
+        state_is_empty: stored.as_ref().unwrap_or(&state).is_empty(),
+        sensitive,
     };
 
     let mut rebuilt = ZipWriter::new(Cursor::new(Vec::with_capacity(file.len())));
@@ -136,12 +152,39 @@ pub fn read(file: &[u8], mode: Mode) -> anyhow::Result<(Plan, Vec<u8>)> {
     Ok((plan.tidied(mode), rebuilt.finish()?.into_inner()))
 }
 
-/// `tfstate` is the refreshed state, which has imports and data sources already. Engines before 0.15.4 save no other.
-fn state_is_empty(zip: &mut ZipArchive<Cursor<&[u8]>>) -> bool {
-    let name = if zip.index_for_name("tfstate-prev").is_some() { "tfstate-prev" } else { "tfstate" };
-    // An empty state is short, so a long one need not be read to its end.
-    let state = zip.by_name(name).ok().and_then(|file| serde_json::from_reader(BufReader::new(file.take(4096))).ok());
-    state.is_some_and(|state: State| state.is_empty())
+fn read_state(zip: &mut ZipArchive<Cursor<&[u8]>>, name: &str) -> anyhow::Result<State> {
+    Ok(serde_json::from_slice(&read_entry(zip, name)?)?)
+}
+
+fn read_entry(zip: &mut ZipArchive<Cursor<&[u8]>>, name: &str) -> anyhow::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    zip.by_name(name)?.take(DATA_LIMIT as u64).read_to_end(&mut content)?;
+    ensure!(content.len() < DATA_LIMIT, "the plan is too large");
+    Ok(content)
+}
+
+/// Adds what is sensitive in a resource before and after its change.
+fn note_sensitive(found: &ResourceChange, sensitive: &mut Sensitive) -> anyhow::Result<()> {
+    let Values { before_sensitive, after_sensitive, .. } = &found.change;
+    let values = found.change.unpacked()?;
+    values.iter().for_each(|value| sensitive.add_by_name(resource_type(&found.address), value));
+    // A change that has only one of the two values has no paths into the other.
+    for (value, paths) in [(values.first(), before_sensitive), (values.last(), after_sensitive)] {
+        for path in paths {
+            let step =
+                |step: StepMessage| step.key.map_or(step.attribute.into(), |key| sensitive::unpack(&key.msgpack));
+            let steps: Vec<_> = PathMessage::decode(path.clone())?.steps.into_iter().map(step).collect();
+            sensitive.add_at(value.unwrap_or(&Value::Null), &steps);
+        }
+    }
+    Ok(())
+}
+
+impl Values {
+    /// The value before the change, and the one after it, as far as the action has them.
+    fn unpacked(&self) -> anyhow::Result<Vec<Value>> {
+        self.values.iter().map(|value| Ok(sensitive::unpack(&DynamicValue::decode(value.clone())?.msgpack))).collect()
+    }
 }
 
 fn resource(mut found: ResourceChange) -> anyhow::Result<Change> {

@@ -1,11 +1,14 @@
-//! Trims the text that the engine prints for a plan, and checks that this text agrees with the plan file.
+//! Trims and masks the text that the engine prints for a plan, and checks that this text agrees with the plan file.
 
 use std::{collections::HashSet, sync::LazyLock};
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::{Action, Plan};
 use crate::runner::pattern;
+
+/// The pattern of a resource's address.
+pub const ADDRESS: &str = r#"[\w-]+(?:\.[\w-]+(?:\[(?:\d+|"(?:\\.|[^"\\\n])*")\])?)+"#;
 
 static START: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -17,6 +20,30 @@ static TRAILER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^─+\n\s*^Save
 static TOTALS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^Plan: (?:\d+ to import, )?(\d+) to add, (\d+) to change, (\d+) to destroy"));
 static HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?m)^ +# ((?:[^\s"]|"(?:\\.|[^"\\\n])*")+) "#));
+
+/// The lines that say what happens to which resource, and hold no value but instances' keys.
+static OUTLINE: LazyLock<Regex> = LazyLock::new(|| {
+    let heading = format!(r"  # {ADDRESS}(?: \(deposed object \w+\))? (?:will|must|has|is) [a-z ,-]+");
+    let block = r#"[-+~/<=. ]{4}(?:resource|data) "[\w-]+" "[\w-]+" \{"#;
+    pattern(&format!(r"(?m)^(?:{heading}|{block}|Plan: (?:\d+ to [a-z]+[,.] ?)+)$"))
+});
+static INSTANCE_KEY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\["(?:\\.|[^"\\\n])*"\]"#));
+
+/// Applies `mask` to the values in a plan's text. What happens to which resource stays readable, so that a secret which
+/// equals a resource's name, by chance or by design, hides no change from the reviewers.
+pub fn mask_values(text: &str, mask: impl Fn(&str) -> String) -> String {
+    let (mut masked, mut from) = (String::new(), 0);
+    for line in OUTLINE.find_iter(text) {
+        masked.extend([mask(&text[from..line.start()]), replace_keys(line.as_str(), &mask)]);
+        from = line.end();
+    }
+    masked + &mask(&text[from..])
+}
+
+/// Replaces the keys of instances, such as `["a"]`, in a text with addresses.
+pub fn replace_keys(text: &str, replace: impl Fn(&str) -> String) -> String {
+    INSTANCE_KEY.replace_all(text, |key: &Captures| replace(&key[0])).into_owned()
+}
 
 /// Drops the progress of the refresh before the plan, and the advice on applying it after.
 pub fn clean(output: &str) -> &str {

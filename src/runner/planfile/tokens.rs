@@ -1,8 +1,6 @@
 //! Data sources that fetch a short-lived token. A saved plan keeps the token, so its apply has to come soon, and uses
 //! the identity that made the plan.
 
-use serde::Deserialize;
-
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TokenSource {
     pub data_source: &'static str,
@@ -29,19 +27,9 @@ const TOKEN_SOURCES: &[TokenSource] = &[
     TokenSource { data_source: "vault_kubernetes_service_account_token", ephemeral_resource: None },
 ];
 
-/// A resource or a data source in the state that a plan starts from.
-#[derive(Deserialize)]
-pub(super) struct StateResource {
-    mode: String,
-    r#type: String,
-}
-
-impl StateResource {
-    pub fn is_managed(&self) -> bool {
-        self.mode == "managed"
-    }
-
-    pub fn token_source(&self) -> Option<&'static TokenSource> {
-        TOKEN_SOURCES.iter().find(|source| self.mode == "data" && source.data_source == self.r#type)
+impl TokenSource {
+    /// The source that a resource of the state is, if it is one. `mode` is `managed` or `data`.
+    pub(super) fn of(mode: &str, resource_type: &str) -> Option<&'static Self> {
+        TOKEN_SOURCES.iter().find(|source| mode == "data" && source.data_source == resource_type)
     }
 }

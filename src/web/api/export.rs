@@ -38,7 +38,7 @@ pub async fn json<T: Listed>(viewer: Viewer, Path(name): RepoPath, uri: Uri) -> 
 
 /// The log as plain text, as far as it has been written.
 pub async fn log(viewer: Viewer, Path(id): Path<String>) -> Result<Response, Refusal> {
-    let start = (viewer.run(&id).await?, 0);
+    let start = (viewer.log(&id).await?, 0);
     let parts = stream::try_unfold(start, |((scope, id), after)| async move {
         let log = Log::after(&scope, id, after).await;
         log.map(|log| (log.position > after).then_some((log.text, ((scope, id), log.position))))

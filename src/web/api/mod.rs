@@ -68,8 +68,8 @@ async fn list<T: Listed>(viewer: Viewer, Path(name): RepoPath, uri: Uri) -> Resu
 }
 
 async fn run(viewer: Viewer, Path(id): Path<String>) -> Result<Json<RunDetails>, Refusal> {
-    let (scope, id) = viewer.run(&id).await?;
-    Ok(Json(RunDetails::of(&scope, id).await?))
+    let (scope, id, shown) = viewer.run(&id).await?;
+    Ok(Json(RunDetails::of(&scope, id, shown).await?))
 }
 
 #[derive(Deserialize)]
@@ -83,6 +83,6 @@ async fn log(
     Path(id): Path<String>,
     Query(After { after }): Query<After>,
 ) -> Result<Json<Log>, Refusal> {
-    let (scope, id) = viewer.run(&id).await?;
+    let (scope, id) = viewer.log(&id).await?;
     Ok(Json(Log::after(&scope, id, after).await?))
 }

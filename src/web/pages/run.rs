@@ -8,23 +8,28 @@ use crate::{
     report::diff::{self, Mark},
     web::{
         Refusal, Viewer, api,
-        views::{Check, Log, Plan, Run, RunDetails, Scope},
+        views::{Check, Log, Plan, Run, RunDetails, Scope, Shown},
     },
 };
 
 const LOG_SHOWN: usize = 256 << 10;
 
 pub async fn page(viewer: Viewer, Path(id): Path<String>) -> Result<Markup, Refusal> {
-    let (scope, id) = viewer.run(&id).await?;
-    let RunDetails { run, error, warnings, plan, checks, .. } = RunDetails::of(&scope, id).await?;
-    let log = log(&run, &Log::tail(&scope, id, LOG_SHOWN).await?);
+    let (scope, id, shown) = viewer.run(&id).await?;
+    let RunDetails { run, error, warnings, plan, checks, .. } = RunDetails::of(&scope, id, shown).await?;
+    let log = match shown {
+        Shown::Whole => log(&run, &Log::tail(&scope, id, LOG_SHOWN).await?),
+        Shown::WithoutValues => html! {
+            section { h2 { "Log" } (parts::empty("For writers only", "This repository is public, so only its writers see logs and values.")) }
+        },
+    };
     let kind = match run.kind.as_str() {
         "plan" => "Plan",
         "apply" => "Apply",
         _ => "Force-unlock",
     };
     let head = html! {
-        @if run.ended_at.is_none() {
+        @if run.ended_at.is_none() && shown == Shown::Whole {
             script type="module" src=(assets::LIVE.url()) {}
             noscript { meta http-equiv="refresh" content="5"; }
         }

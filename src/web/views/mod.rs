@@ -13,10 +13,11 @@ pub use self::{
     audit::AuditEntry,
     layers::{Condition, Layer, Overview, Repository},
     listing::{Listed, Listing, Page},
-    runs::{Check, Log, Plan, Run, RunDetails},
+    runs::{Check, Log, Plan, Run, RunDetails, Shown},
 };
 use crate::{
     common::ids::{IssueNumber, Repo},
+    github::Access,
     server::Server,
 };
 
@@ -25,6 +26,7 @@ use crate::{
 pub struct Scope {
     pub server: std::sync::Arc<Server>,
     pub repo: Repo,
+    pub access: Access,
 }
 
 impl Scope {

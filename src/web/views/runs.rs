@@ -10,6 +10,7 @@ use super::{Change, Listed, Listing, Scope, audit::Approval, listing::cell};
 use crate::{
     common::ids::RunId,
     policy,
+    report::public,
     run::{CheckResult, Cost, Counts, Level, LossKind, Outcome, PlanSummary},
     store::{
         history::{self, RunFilter, RunRow},
@@ -46,10 +47,20 @@ pub struct Run {
     pub ended_at: Option<DateTime<Utc>>,
 }
 
+/// How much of a run its reader is shown.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Shown {
+    Whole,
+    /// Counts, addresses and the places of errors, and no log. The repository is public, and the reader cannot write to it.
+    WithoutValues,
+}
+
 #[derive(Serialize, JsonSchema)]
 pub struct RunDetails {
     #[serde(flatten)]
     pub run: Run,
+    pub shown: Shown,
     /// The engine's or a tool's own words.
     pub error: Option<String>,
     pub warnings: Vec<String>,
@@ -184,8 +195,12 @@ impl Listed for Run {
 }
 
 impl RunDetails {
-    pub async fn of(scope: &Scope, id: RunId) -> sqlx::Result<Self> {
+    pub async fn of(scope: &Scope, id: RunId, shown: Shown) -> sqlx::Result<Self> {
         let mut found = history::full_run(&scope.server.db, id).await?;
+        if shown == Shown::WithoutValues {
+            found.outcome.iter_mut().chain(&mut found.plan_outcome).for_each(public::redact_outcome);
+            found.plan_text = found.plan_text.as_deref().map(public::outline);
+        }
         let (error, warnings, mut checks) = match found.outcome.take() {
             Some(Outcome::Failed(failure)) => (Some(failure.message), Vec::new(), failure.checks),
             Some(Outcome::Applied { warnings }) => (None, warnings, Vec::new()),
@@ -197,7 +212,7 @@ impl RunDetails {
             plan = Some(Plan::new(summary, &mut found));
         }
         let (run, checks) = (Run::new(scope, found.run), checks.into_iter().map(Check::new).collect());
-        Ok(Self { log_url: format!("{}/log", run.url), run, error, warnings, plan, checks })
+        Ok(Self { log_url: format!("{}/log", run.url), run, shown, error, warnings, plan, checks })
     }
 }
 

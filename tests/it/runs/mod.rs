@@ -3,6 +3,7 @@
 mod applying;
 mod engines;
 mod folders;
+mod masking;
 mod plan_files;
 mod providers;
 mod sandbox;

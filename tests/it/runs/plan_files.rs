@@ -47,6 +47,7 @@ impl Bare {
 
         assert_eq!((plan.counts(), plan.losses()), (oracle.counts(), oracle.losses()), "{}", self.engine);
         assert_eq!((plan.state_is_empty, &plan.token_sources), (oracle.state_is_empty, &oracle.token_sources));
+        assert_eq!(plan.sensitive.has_unknown, oracle.sensitive.has_unknown);
         assert!(text::fits(&printed, &plan), "{printed}");
         (plan, text::clean(&printed).to_owned())
     }

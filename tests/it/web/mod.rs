@@ -7,6 +7,7 @@ mod doctor;
 mod in_a_browser;
 mod private_postgres;
 mod probes;
+mod public;
 mod scale;
 mod settings;
 mod setup;

@@ -148,6 +148,7 @@ impl GitHub {
             default_branch: "main".to_owned(),
             installed: false,
             has_issues: true,
+            private: true,
             roles: BTreeMap::new(),
             branches: BTreeMap::new(),
             protected_branches: BTreeSet::new(),

@@ -50,6 +50,7 @@ pub struct Repository {
     pub default_branch: String,
     pub installed: bool,
     pub has_issues: bool,
+    pub private: bool,
     /// By login.
     pub roles: BTreeMap<String, Role>,
     pub branches: BTreeMap<String, String>,
@@ -259,7 +260,7 @@ impl Repository {
     }
 
     pub fn role(&self, login: &str) -> Role {
-        self.roles.get(&login.to_lowercase()).copied().unwrap_or(Role::None)
+        self.roles.get(&login.to_lowercase()).copied().unwrap_or(if self.private { Role::None } else { Role::Read })
     }
 
     pub fn issue(&self, number: usize) -> &Issue {

@@ -70,7 +70,7 @@ impl Repository {
 
     /// As `installation` events list it.
     pub fn brief_json(&self) -> Value {
-        json!({"id": self.id, "name": self.name(), "full_name": self.full_name, "private": true})
+        json!({"id": self.id, "name": self.name(), "full_name": self.full_name, "private": self.private})
     }
 
     pub fn json(&self) -> Value {

@@ -55,6 +55,7 @@ pub fn report(rows: Vec<Row>) -> Report {
         queue_commit: None,
         issue: None,
         automerge: crate::policy::Automerge::Asked,
+        public_plans: Default::default(),
     }
 }
 

@@ -64,7 +64,12 @@ impl Hub {
             }
             (Caller::User(login), "GET", ["repos", owner, name]) => {
                 let repository = self.named(&format!("{owner}/{name}"))?;
-                if repository.role(login) > Role::None { ok(repository.json()) } else { Err(not_found()) }
+                let permissions = json!({"permissions": {"pull": true, "push": repository.role(login) >= Role::Write}});
+                if repository.role(login) > Role::None {
+                    ok(merged(repository.json(), permissions))
+                } else {
+                    Err(not_found())
+                }
             }
             _ => Err(unknown_route()),
         }
