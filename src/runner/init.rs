@@ -216,8 +216,9 @@ impl<'i, 'a, 'p> Init<'i, 'a, 'p> {
     async fn with_providers(&mut self, flags: &[String]) -> Result<Output, Error> {
         let runner = self.runner;
         if let Some(cache) = runner.providers.as_ref().filter(|_| self.session.dialect.has_lock_file()) {
-            let lock = self.session.workspace.read(&self.session.dir.join(lock::FILE), lock::SIZE_LIMIT).await;
-            let lock = lock.ok().map(|lock| String::from_utf8_lossy(&lock).into_owned());
+            let dir = self.session.dir.clone();
+            let lock = self.session.workspace.visit(move |run| Ok(lock::text(run, &dir))).await;
+            let lock = lock.context("reading the lock file")?;
             if let Some(output) = self.with_cache(cache, lock.as_deref(), flags).await? {
                 return Ok(output);
             }
@@ -250,8 +251,8 @@ impl<'i, 'a, 'p> Init<'i, 'a, 'p> {
             packages.extend(cache.obtain(self.runner, self.session, need).await?);
         }
         // The engine chose from what the cache held before, which may have been outdated or damaged.
-        let chosen = if needs.is_empty() { Vec::new() } else { self.session.locked_providers().await? };
-        let is_chosen = |package: &Package| chosen.iter().any(|locked| package.is_in(&locked.entry));
+        let chosen = if needs.is_empty() { Vec::new() } else { self.session.chosen_providers().await? };
+        let is_chosen = |package: &Package| chosen.iter().any(|entry| package.is_in(entry));
         let output = if !packages.iter().all(is_chosen) {
             self.session.put(lock::FILE, served).await?;
             self.with_modules(&flags).await?

@@ -7,7 +7,7 @@ use std::{
     io::{self, Read as _},
     os::unix::fs::MetadataExt as _,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use aws_lc_rs::digest::{self, SHA256};
@@ -34,16 +34,22 @@ impl Verified {
     /// thread.
     pub fn is_intact(&self, package: &Path, hashes: &BTreeSet<String>) -> bool {
         let Ok(files) = stamps(package) else { return false };
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if known().get(package) == Some(&files) {
-            return true;
-        }
+        let is_untouched = self.packages().get(package) == Some(&files);
         let is_intact = files.iter().any(|file| file.is_executable)
-            && content_hash(package, &files).is_ok_and(|hash| hashes.contains(&hash));
+            && (is_untouched || content_hash(package, &files).is_ok_and(|hash| hashes.contains(&hash)));
         if is_intact {
-            known().insert(package.to_owned(), files);
+            self.packages().insert(package.to_owned(), files);
         }
         is_intact
+    }
+
+    /// Takes a package for intact that the engine has just unpacked and hashed itself.
+    pub fn note_download(&self, package: &Path) {
+        self.packages().extend(stamps(package).map(|files| (package.to_owned(), files)));
+    }
+
+    fn packages(&self) -> MutexGuard<'_, HashMap<PathBuf, Vec<FileStamp>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::runner::{files::read_within, pattern};
 
 pub const FILE: &str = ".terraform.lock.hcl";
-pub const SIZE_LIMIT: u64 = 8 << 20;
+const SIZE_LIMIT: u64 = 8 << 20;
 
 // Sources and versions become paths, so neither may hold `..`.
 static PROVIDER: LazyLock<Regex> = LazyLock::new(|| {
@@ -24,9 +24,15 @@ pub struct Entry {
     pub hashes: BTreeSet<String>,
 }
 
+/// The text of the lock file in `dir`, if there is one.
+pub fn text(run: &Path, dir: &Path) -> Option<String> {
+    let bytes = read_within(run, &dir.join(FILE), SIZE_LIMIT).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 /// The entries of the lock file in `dir`, if there is one.
 pub fn read(run: &Path, dir: &Path) -> Vec<Entry> {
-    entries(&String::from_utf8_lossy(&read_within(run, &dir.join(FILE), SIZE_LIMIT).unwrap_or_default()))
+    entries(&text(run, dir).unwrap_or_default())
 }
 
 pub fn entries(lock: &str) -> Vec<Entry> {

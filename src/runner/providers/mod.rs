@@ -252,8 +252,7 @@ impl Cache {
         let output = session.engine(Subcommand::Init).arg("-backend=false").run_past_hiccups().await?;
         ensure!(output.status.success(), output.complaint());
 
-        let lock = fs::read_to_string(workspace.code().join(lock::FILE))?;
-        let entry = lock::entries(&lock).pop().context("the engine locked no provider")?;
+        let entry = lock::read(workspace.root(), &workspace.code()).pop().context("the engine locked no provider")?;
         if self.find(&need.source, &entry.version).is_none() {
             self.keep(&entry, staging.path())?;
         }
@@ -270,6 +269,9 @@ impl Cache {
         let kept = package_path(&self.packages(), &entry.source, &entry.version);
         fs::create_dir_all(self.packages().join(&entry.source).join(&entry.version))?;
         let moved = fs::rename(package_path(staging, &entry.source, &entry.version), &kept);
+        if moved.is_ok() {
+            self.verified.note_download(&kept);
+        }
         if kept.is_dir() { Ok(()) } else { moved }
     }
 }

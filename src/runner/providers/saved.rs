@@ -15,15 +15,24 @@ use crate::{
 };
 
 /// A provider that a lock file in the run's folder names.
-pub(in crate::runner) struct Locked {
-    pub entry: lock::Entry,
+struct Locked {
+    entry: lock::Entry,
     /// Where the engine looks for the package.
     path: PathBuf,
 }
 
 impl Session<'_> {
-    /// Those of the layer, and those of the units whose outputs Terragrunt has fetched.
-    pub(in crate::runner) async fn locked_providers(&self) -> Result<Vec<Locked>, Error> {
+    /// The providers that `init` has written into the layer's own lock file.
+    pub(in crate::runner) async fn chosen_providers(&self) -> Result<Vec<lock::Entry>, Error> {
+        let dir = self.dir.clone();
+        let read = self
+            .workspace
+            .visit(move |run| Ok(bundle::working_dirs_of(&dir).iter().flat_map(|dir| lock::read(run, dir)).collect()));
+        Ok(read.await.context("reading the lock file")?)
+    }
+
+    /// Those of the layer, and those of the units whose outputs Terragrunt has fetched. This walks the run's whole folder.
+    async fn locked_providers(&self) -> Result<Vec<Locked>, Error> {
         let read = self.workspace.visit(|run| {
             let in_dir = |dir: PathBuf| {
                 let (entries, installed) = (lock::read(run, &dir), dir.join(".terraform/providers"));
