@@ -17,6 +17,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::runner::sandbox;
+
 /// Plans the Terraform or OpenTofu layers that a pull request affects, and applies exactly what was approved.
 #[derive(Parser)]
 #[command(name = "terrace", version)]
@@ -75,6 +77,10 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
+    // Every command of a run starts this way, so it comes before all that takes time.
+    if std::env::args_os().nth(1).is_some_and(|word| word == sandbox::SUPERVISE) {
+        return sandbox::supervise();
+    }
     let matches = without_empty_variables(Cli::command()).get_matches();
     let Cli { command, logging } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging.start();

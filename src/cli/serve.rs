@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::signals;
 use crate::{
+    runner::sandbox,
     server::{Database, Server, agreement::Membership},
     settings::{Role, Settings},
     web, worker,
@@ -36,6 +37,9 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
         signalled.map(|()| tracing::info!("Terrace takes no more work, and stops once its applies have ended")),
     );
     let platform = settings.platform()?;
+    if role != Role::Web {
+        sandbox::require(settings.runs.containment.sandbox, platform.network.has_entries())?;
+    }
     let listener = TcpListener::bind(settings.listen)
         .await
         .with_context(|| format!("cannot listen on TERRACE_LISTEN, {}", settings.listen))?;

@@ -86,6 +86,12 @@ pub enum Cause {
     /// A blocking check found something, or could not run.
     Check,
     Timeout,
+    /// The plan was stopped at `TERRACE_PLAN_MAX_MEMORY`.
+    MemoryLimit,
+    /// The plan was stopped at `TERRACE_PLAN_MAX_PROCESSES`.
+    ProcessLimit,
+    /// The plan was stopped at `TERRACE_PLAN_MAX_DISK`.
+    DiskLimit,
     /// A signal ended the apply before it could save its state or release its lock.
     Killed,
     /// The backend refused the new state, which is now the layer's newest backup.

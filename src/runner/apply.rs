@@ -114,10 +114,13 @@ impl Runner {
             Ok(conclude(session, output, halt).await)
         };
         // An error comes from before the engine's `apply`, so nothing of the plan can be live.
-        let applied = applied.await.unwrap_or_else(|error| match error {
+        let mut applied = applied.await.unwrap_or_else(|error| match error {
             Error::Stopped => Applied::nothing(Outcome::Withdrawn),
             Error::Failed(failure) => Applied::nothing(Error::failed(Cause::Setup, failure.message).into()),
         });
+        if let Outcome::Failed(failure) = &mut applied.outcome {
+            saved.workspace.refusals.explain(failure);
+        }
         // A backup reads the new state anyway, and releases the log then.
         if !matches!(applied.backup, Some(Backup::InBackend(_))) {
             saved.workspace.output.release();

@@ -8,7 +8,7 @@ use std::{
     ffi::{OsStr, OsString},
     io,
     path::{Path, PathBuf},
-    process::{ExitStatus, Stdio},
+    process::ExitStatus,
     time::Duration,
 };
 
@@ -17,12 +17,12 @@ use nix::{
     sys::signal::{Signal, kill, killpg},
     unistd::Pid,
 };
-use tokio::{process::Child, time};
+use tokio::time;
 
 use super::{
     Error, Session,
     output::{DATA_LIMIT, Spool, TEXT_LIMIT},
-    sandbox::Grant,
+    sandbox::{Confined, Grant, Launch, Started},
     session::Paths,
 };
 
@@ -155,7 +155,8 @@ impl<'a> Command<'a> {
     /// A bad exit status is no error. A program that cannot be started is, as `Cause::Setup`; so are a stop and the
     /// run's timeout.
     pub async fn run(&self) -> Result<Output, Error> {
-        match self.run_until_halted().await? {
+        // Boxed because a run awaits this in many places, and would otherwise outgrow a thread's stack.
+        match Box::pin(self.run_until_halted()).await? {
             (output, None) => Ok(output),
             (_, Some(halt)) => Err(halt),
         }
@@ -166,15 +167,15 @@ impl<'a> Command<'a> {
         let session = self.session;
         session.check_running()?;
         session.log(&format!("$ {}", self.display()));
-        let (mut child, mut stdout, mut stderr) =
-            self.spawn().with_context(|| format!("`{}` could not be started", self.program.display()))?;
-        let group = Group(child.id().map(|id| Pid::from_raw(id.cast_signed())));
+        let (Started { leader, mut ended }, mut stdout, mut stderr) =
+            self.start().await.with_context(|| format!("`{}` could not be started", self.program.display()))?;
+        let group = Group(leader);
 
         let (mut halt, mut kill_at) = (None, None);
         let status = loop {
             tokio::select! {
                 biased;
-                status = child.wait() => break status.context("waiting for a process")?,
+                status = &mut ended => break status.context("waiting for a process")?,
                 reason = session.halted(), if halt.is_none() => {
                     group.interrupt(self.is_engine);
                     (halt, kill_at) = (Some(reason), Some(time::Instant::now() + GRACE));
@@ -190,6 +191,7 @@ impl<'a> Command<'a> {
         };
         drop(group);
         self.copy_to_log(&mut stdout, &mut stderr, Spool::rest);
+        self.log_refusals();
         if self.printing == Printing::Data && stdout.cut {
             Err(anyhow::anyhow!("`{}` printed more than {} MiB", self.display(), DATA_LIMIT >> 20))?;
         }
@@ -197,40 +199,37 @@ impl<'a> Command<'a> {
         Ok((Output { status, cut: stdout.cut, stdout: stdout.kept, stderr: stderr.kept, printed_state }, halt))
     }
 
-    fn spawn(&self) -> io::Result<(Child, Spool, Spool)> {
+    async fn start(&self) -> io::Result<(Started, Spool, Spool)> {
         let session = self.session;
         let stdout = Spool::new(
             session.workspace.root(),
             if self.printing == Printing::Data { DATA_LIMIT } else { TEXT_LIMIT },
         )?;
         let stderr = Spool::new(session.workspace.root(), TEXT_LIMIT)?;
-        let installed = self.installed_program();
+        let outputs = [stdout.file.try_clone()?, stderr.file.try_clone()?];
         // A bare name is looked up on PATH. A relative path is relative to the command's folder.
         let is_bare = self.program.parent() == Some(Path::new(""));
-        let dir = if session.paths == Paths::OfLayer { session.workspace.seen(&self.dir) } else { self.dir.clone() };
-        let mut command =
-            tokio::process::Command::new(if is_bare { self.program.clone() } else { dir.join(&self.program) });
-        command.args(&self.args).env_clear().envs(&session.env).envs(&self.env).current_dir(&self.dir);
-        command.stdin(Stdio::null()).stdout(stdout.file.try_clone()?).stderr(stderr.file.try_clone()?).process_group(0);
-        if self.low_priority {
-            // SAFETY: one system call between fork and exec.
-            unsafe {
-                command.pre_exec(|| {
-                    nix::libc::nice(10);
-                    Ok(())
-                })
-            };
-        }
-        // Before the sandbox, which forbids mounts.
-        if session.paths == Paths::OfLayer {
-            session.workspace.start_at_layers_path(command.as_std_mut(), &self.dir)?;
-        }
-        if let Some(sandbox) = &session.sandbox {
-            let grants: Vec<Grant> =
-                session.grants.iter().cloned().chain(installed.filter(|_| is_bare).map(Grant::read)).collect();
-            sandbox.confine(&mut command, &grants, [&stdout.file, &stderr.file])?;
-        }
-        Ok((command.spawn()?, stdout, stderr))
+        let (dir, mount) = match session.paths {
+            Paths::OfLayer => (session.workspace.seen(&self.dir), session.workspace.mount()),
+            Paths::Real => (self.dir.clone(), None),
+        };
+        let launch = Launch {
+            program: if is_bare { self.program.clone() } else { dir.join(&self.program) }.into(),
+            args: self.args.clone(),
+            env: session.env.clone().into_iter().chain(self.env.clone()).collect(),
+            dir,
+            low_priority: self.low_priority,
+        };
+        let processes = &session.workspace.processes;
+        let started = match &session.sandbox {
+            None => processes.start_unconfined(&launch, outputs)?,
+            Some(sandbox) => {
+                let installed = self.installed_program().filter(|_| is_bare).map(Grant::read);
+                let grants = session.grants.iter().cloned().chain(installed).collect();
+                sandbox.start(processes, Confined { launch, mount, grants, network: &session.network, outputs }).await?
+            }
+        };
+        Ok((started, stdout, stderr))
     }
 
     /// The program's file on `PATH`. It may be a link into a folder that the sandbox does not grant otherwise.
@@ -256,6 +255,15 @@ impl<'a> Command<'a> {
         self.session.workspace.output.printed(&self.display(), &unlogged(stderr));
     }
 
+    fn log_refusals(&self) {
+        let (session, workspace) = (self.session, self.session.workspace);
+        for refusal in workspace.processes.take_refusals() {
+            let words = session.mask(&refusal.to_string());
+            session.log(&format!("[Terrace refused {words}]"));
+            workspace.refusals.add(refusal, words);
+        }
+    }
+
     fn display(&self) -> String {
         let words = self.program.file_name().into_iter().chain(self.args.iter().map(OsString::as_os_str));
         words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
@@ -263,18 +271,16 @@ impl<'a> Command<'a> {
 }
 
 /// A command's process group, killed on drop: what `local-exec` starts outlives the engine.
-struct Group(Option<Pid>);
+struct Group(Pid);
 
 impl Group {
     /// An engine stops its own children in good order, and gives up on saving state at a second signal.
     fn interrupt(&self, leader_only: bool) {
-        let _ = self
-            .0
-            .map(|leader| if leader_only { kill(leader, Signal::SIGINT) } else { killpg(leader, Signal::SIGINT) });
+        let _ = if leader_only { kill(self.0, Signal::SIGINT) } else { killpg(self.0, Signal::SIGINT) };
     }
 
     fn kill(&self) {
-        let _ = self.0.map(|leader| killpg(leader, Signal::SIGKILL));
+        let _ = killpg(self.0, Signal::SIGKILL);
     }
 }
 

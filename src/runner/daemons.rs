@@ -1,5 +1,6 @@
-//! Finds and kills the processes that outlive a run's commands. A daemon leaves its process group, but keeps the run's
-//! `TMPDIR`, by which it is recognised.
+//! Finds and kills the processes of a run that no supervisor of this worker knows: those of an unconfined run, or of a
+//! worker or supervisor that died. A daemon leaves its process group, but keeps the run's `TMPDIR`, by which it is
+//! recognised.
 
 use std::{
     ffi::OsStr,

@@ -67,6 +67,10 @@ impl Runner {
 
     /// Releases the backend's state lock. The layer's code must be in the workspace.
     pub async fn force_unlock(&self, workspace: &Workspace, setup: Setup<'_>, lock_id: &str) -> Result<(), Error> {
+        self.unlock(workspace, setup, lock_id).await.map_err(|error| workspace.refusals.explain_error(error))
+    }
+
+    async fn unlock(&self, workspace: &Workspace, setup: Setup<'_>, lock_id: &str) -> Result<(), Error> {
         let mut session = self.begin(workspace, &setup).await?;
         if Init::new(self, &mut session, setup.modules.as_ref()).run().await? == StatePresence::ToBeCreated {
             return Err(Error::failed(Cause::Setup, "The layer's state does not exist, so it has no lock."));

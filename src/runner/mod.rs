@@ -18,12 +18,16 @@ mod fetcher;
 mod files;
 mod init;
 mod log;
+pub mod limits;
+mod machine;
 mod mask;
 pub mod modules;
 mod namespace;
+pub mod network;
 mod output;
 mod plan;
 pub mod planfile;
+mod process_tree;
 mod providers;
 mod run_folders;
 pub mod sandbox;
@@ -36,7 +40,13 @@ mod variables;
 pub mod versions;
 mod workspace;
 
-use std::{collections::BTreeMap, ffi::OsString, io, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    io,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use anyhow::Context as _;
 use tokio_util::sync::CancellationToken;
@@ -79,6 +89,10 @@ pub struct Settings {
 
 #[derive(Default)]
 pub struct Confinement {
+    /// `TERRACE_SANDBOX`
+    pub mode: sandbox::Mode,
+    /// `TERRACE_PLAN_MAX_*`
+    pub limits: limits::Settings,
     /// `TERRACE_PASS_ENV`
     pub pass_env: Vec<String>,
     /// `TERRACE_SANDBOX_PATHS`
@@ -98,6 +112,8 @@ pub struct Credentials {
     pub env: BTreeMap<String, String>,
     /// Each token is put in a file, whose path is the value of the variable that is its key. Tokens are masked.
     pub token_files: BTreeMap<String, String>,
+    /// Where the run may take them.
+    pub network: network::Rules,
 }
 
 /// Why a run ended without its result.
@@ -142,6 +158,8 @@ pub struct Runner {
     /// What is masked in every run.
     secrets: Secrets,
     sandbox: Option<Arc<Sandbox>>,
+    /// None if runs are not confined.
+    limits: Option<limits::Settings>,
     cli_config: CliConfig,
     /// None if the mirrors hold every provider unpacked already.
     providers: Option<providers::Cache>,
@@ -159,6 +177,7 @@ impl Runner {
             (!cli_config.has_only_unpacked_providers()).then(|| providers::Cache::new(cache.join("providers")));
         let providers = providers.transpose().with_context(|| format!("cannot write to {}", cache.display()))?;
         let inherited_from = if settings.confinement.is_some() { Origin::Server } else { Origin::User };
+        let limits = settings.confinement.as_ref().map(|confinement| confinement.limits);
         let (inherited, sandbox, secrets) = match settings.confinement {
             None => (std::env::vars_os().collect(), None, Secrets::default()),
             Some(confinement) => {
@@ -166,7 +185,7 @@ impl Runner {
                     environment::inherited(std::env::vars_os(), &confinement).context("TERRACE_PASS_ENV")?;
                 let shared = cli_config.paths().chain(providers.iter().map(providers::Cache::packages));
                 let readable = environment::paths(&inherited).chain(shared).map(sandbox::Grant::read);
-                let sandbox = Sandbox::new(readable.chain(confinement.paths), &confinement.hidden);
+                let sandbox = Sandbox::new(confinement.mode, readable.chain(confinement.paths), &confinement.hidden);
                 let secrets = Secrets::of_server(&confinement.secrets, &confinement.given);
                 (inherited, Some(Arc::new(sandbox)), secrets)
             }
@@ -178,6 +197,7 @@ impl Runner {
             inherited_from,
             secrets,
             sandbox,
+            limits,
             cli_config,
             providers,
             load: admission::Load::default(),
@@ -203,7 +223,7 @@ impl Runner {
         if !admission::has_disk(run_folders::PARENT.as_ref()) {
             Some(Shortage::Disk)
         } else {
-            (!self.load.has_memory_for_another(admission::free_memory())).then_some(Shortage::Memory)
+            (!self.load.has_memory_for_another(machine::free_memory())).then_some(Shortage::Memory)
         }
     }
 
@@ -223,6 +243,11 @@ pub struct Setup<'a> {
     /// The downloaded modules that have been judged. A plan fails if `init` installs anything else under their names.
     pub read_modules: Vec<ReadModule>,
     pub stop: CancellationToken,
+}
+
+/// For values that are whole after every step, so that another thread's panic leaves nothing to repair.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[expect(clippy::unwrap_used, reason = "the patterns are constants")]

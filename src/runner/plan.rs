@@ -61,7 +61,7 @@ impl Runner {
     pub async fn plan(&self, workspace: &Workspace, request: PlanRequest<'_>) -> Result<Planned, Error> {
         // Only the finished plan tells what is sensitive in the state.
         workspace.output.hold();
-        let planned = self.plan_and_check(workspace, request).await;
+        let planned = self.within_limits(workspace, Box::pin(self.plan_and_check(workspace, request))).await;
         workspace.output.release();
         planned.map_err(|error| error.masked(workspace))
     }

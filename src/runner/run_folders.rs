@@ -26,7 +26,7 @@ const LOCKED_WITHIN: Duration = Duration::from_secs(60);
 /// longer than any run lasts.
 const EMPTY_FOLDER_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// The folder of one run. Dropping it ends the run's processes and removes its files.
+/// The folder of one run. Dropping it removes the run's files.
 pub(super) struct RunFolder {
     pub path: PathBuf,
     placement: Placement,
@@ -85,7 +85,6 @@ impl RunFolder {
 
 impl Drop for RunFolder {
     fn drop(&mut self) {
-        daemons::end(&self.path);
         match self.placement {
             Placement::Private | Placement::MountedAt(_) => remove(&self.path),
             Placement::AtLayersPath => remove_content(&self.path),

@@ -18,7 +18,8 @@ use super::{
     dialect::{Dialect, OLDEST_TERRAFORM},
     environment::RESERVED,
     extra_arguments::UnitArguments,
-    sandbox::{self, Grant, Sandbox},
+    network,
+    sandbox::{Grant, Sandbox},
     terragrunt,
     versions::Toolchain,
 };
@@ -42,6 +43,7 @@ pub struct Session<'a> {
     pub(super) sandbox: Option<Arc<Sandbox>>,
     /// The paths that this run may reach, besides those that the sandbox allows all runs.
     pub(super) grants: Vec<Grant>,
+    pub(super) network: network::Rules,
     stop: CancellationToken,
     deadline: Instant,
 }
@@ -85,6 +87,7 @@ impl Runner {
             env: self.inherited.clone(),
             sandbox: self.sandbox.clone(),
             grants,
+            network: credentials.network.clone(),
             stop,
             deadline: Instant::now() + settings.timeout,
         };
@@ -206,7 +209,7 @@ impl<'a> Session<'a> {
         self.env.entry("GOGC".into()).or_insert_with(|| "200".into());
         // Engines make new TLS keys whenever they start a provider, which is a third of a small plan's time. The keys
         // keep other processes off the provider's socket, which lies in TMPDIR, where this sandbox does the same.
-        if self.sandbox.is_some() && sandbox::confines_sockets() {
+        if self.sandbox.as_deref().is_some_and(Sandbox::confines_sockets) {
             self.env.entry("TF_DISABLE_PLUGIN_TLS".into()).or_insert_with(|| "1".into());
         }
         for elsewhere in ["TF_DATA_DIR", "TG_DOWNLOAD_DIR", "TF_PLUGIN_CACHE_DIR", "PLUGIN_UNIX_SOCKET_DIR"] {

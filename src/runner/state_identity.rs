@@ -59,6 +59,10 @@ impl Runner {
         workspace: &Workspace,
         setup: Setup<'_>,
     ) -> Result<Option<StateIdentity>, Error> {
+        self.within_limits(workspace, Box::pin(self.read_identity(workspace, setup))).await
+    }
+
+    async fn read_identity(&self, workspace: &Workspace, setup: Setup<'_>) -> Result<Option<StateIdentity>, Error> {
         let mut session = self.begin(workspace, &setup).await?;
         if Init::new(self, &mut session, setup.modules.as_ref()).run().await? == StatePresence::ToBeCreated {
             return Ok(None);

@@ -11,11 +11,18 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    process::Command,
     sync::Arc,
 };
 
-use super::{admission::Running, daemons, files::read_within, log::Log, namespace, run_folders::RunFolder, sandbox};
+use super::{
+    admission::Running,
+    files::read_within,
+    namespace::Mount,
+    network::Refusals,
+    log::Log,
+    run_folders::RunFolder,
+    sandbox::{self, Processes},
+};
 
 /// Removed, with every process that the run left, when it is dropped.
 ///
@@ -25,6 +32,14 @@ pub struct Workspace {
     folder: RunFolder,
     pub(super) output: Log,
     pub(super) running: Arc<Running>,
+    pub(super) processes: Processes,
+    pub(super) refusals: Refusals,
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        self.processes.end(self.root());
+    }
 }
 
 impl Workspace {
@@ -32,7 +47,8 @@ impl Workspace {
         for part in ["given/trusted", "run/code", "run/tmp", "run/home"] {
             fs::create_dir_all(folder.path.join(part))?;
         }
-        Ok(Self { output: Log::create(&folder.path.join("log"))?, folder, running })
+        let output = Log::create(&folder.path.join("log"))?;
+        Ok(Self { output, folder, running, processes: Processes::default(), refusals: Refusals::default() })
     }
 
     /// A real path as the run's processes know it. Whatever a plan or a state may store has to be given in this form.
@@ -45,13 +61,10 @@ impl Workspace {
         seen.strip_prefix(self.folder.shown_at()).map_or(seen.to_owned(), |inside| self.root().join(inside))
     }
 
-    /// Makes the command start in the real folder `dir`, and see it as [`Workspace::seen`] says.
-    pub(super) fn start_at_layers_path(&self, command: &mut Command, dir: &Path) -> io::Result<()> {
-        let shown_at = self.folder.shown_at();
-        if shown_at == self.root() {
-            return Ok(());
-        }
-        namespace::mount_before_start(command, self.root(), shown_at, &self.seen(dir))
+    /// What it takes for a command to see the folder as [`Workspace::seen`] says.
+    pub(super) fn mount(&self) -> Option<Mount> {
+        let (folder, shown_at) = (self.root(), self.folder.shown_at());
+        (shown_at != folder).then(|| Mount { folder: folder.to_owned(), shown_at: shown_at.to_owned() })
     }
 
     /// Where the caller exports the repository.
@@ -105,8 +118,8 @@ impl Workspace {
 
     /// Ends the processes that outlived their commands, such as daemons.
     pub(super) async fn end_processes(&self) {
-        let root = self.root().to_owned();
-        let _ = tokio::task::spawn_blocking(move || daemons::end(&root)).await;
+        let (processes, root) = (self.processes.clone(), self.root().to_owned());
+        let _ = tokio::task::spawn_blocking(move || processes.end(&root)).await;
     }
 
     pub(super) fn name(&self) -> String {

@@ -3,6 +3,8 @@
 //! Each setting's `value_name` is its variable, so that clap's errors name it whichever way it was given.
 
 mod credentials;
+mod containment;
+mod network;
 mod platform;
 mod runs;
 mod secret;
@@ -20,6 +22,7 @@ use clap::{Args, ValueEnum};
 use url::Url;
 
 pub use self::{
+    containment::Containment,
     credentials::{Grant, Oidc, Phase, PhaseVariables, SubjectScope},
     platform::{Jira, Notify, NotifyEvent, Platform, Subject},
     runs::{Concurrency, Engines, Runs, SandboxPath},

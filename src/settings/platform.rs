@@ -10,6 +10,7 @@ use url::Url;
 use super::{
     Grant, Phase, PhaseVariables, SharedRules,
     credentials::{Entry, is_named_like_secret, may_sign_in},
+    network::Network,
     substitute::{self, Filled},
 };
 use crate::{
@@ -24,6 +25,7 @@ use crate::{
 pub struct Platform {
     credentials: Vec<Entry>,
     rules: Vec<Rule>,
+    pub network: Network,
     /// The repositories that Terrace fetches modules and submodules from.
     pub module_repos: RepoPatterns,
     #[serde(deserialize_with = "people")]
@@ -197,7 +199,7 @@ impl Notify {
 }
 
 impl Subject<'_> {
-    fn fits(&self, repos: &Option<RepoPatterns>, selectors: &Option<List<Text<Selector>>>) -> bool {
+    pub(super) fn fits(&self, repos: &Option<RepoPatterns>, selectors: &Option<List<Text<Selector>>>) -> bool {
         let selects = |selector: &Text<Selector>| selector.matches_parts(self.layer, self.dir, self.environment);
         repos.as_ref().is_none_or(|repos| repo_names(self.repo, self.account_names).any(|name| repos.matches(&name)))
             && selectors.as_ref().is_none_or(|selectors| selectors.iter().any(selects))

@@ -4,6 +4,7 @@ use std::{num::NonZeroUsize, path::PathBuf, str::FromStr};
 
 use clap::Args;
 
+use super::Containment;
 use crate::{layers::Engine, runner::versions::Downloads};
 
 #[derive(Args, Clone, Debug)]
@@ -42,6 +43,9 @@ pub struct Runs {
     /// Further paths that runs may read, or with `:rw` also write
     #[arg(long, env = "TERRACE_SANDBOX_PATHS", value_name = "TERRACE_SANDBOX_PATHS", value_delimiter = ',')]
     pub sandbox_paths: Vec<SandboxPath>,
+
+    #[command(flatten)]
+    pub containment: Containment,
 }
 
 fn glob(text: &str) -> anyhow::Result<String> {

@@ -70,7 +70,9 @@ pub async fn grant(
     let Subject { repo, layer, environment, .. } = holder.layer;
     let identity = Identity { repository: repo, environment, layer, phase, run: holder.run };
     let lifetime = timeout.saturating_add(MARGIN).min(LONGEST_TOKEN);
-    let mut credentials = Credentials { env: variables(&server.platform, holder.layer, phase), ..Default::default() };
+    let network = server.platform.network.rules(holder.layer, phase);
+    let env = variables(&server.platform, holder.layer, phase);
+    let mut credentials = Credentials { env, network, ..Credentials::default() };
     for grant in server.platform.credentials(holder.layer, phase) {
         if let Some(wanted) = &grant.oidc {
             let token = oidc::token(server, identity, wanted, lifetime).await?;

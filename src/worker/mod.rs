@@ -65,7 +65,7 @@ pub async fn run(server: Arc<Server>) -> Result<()> {
         wakeups: Wakeups::default(),
         server,
     });
-    if let Some(shortfall) = runner::sandbox::shortfall() {
+    if let Some(shortfall) = runner::sandbox::shortfall(worker.server.settings.runs.containment.sandbox) {
         warn!("{shortfall}");
     }
     if worker.server.shutdown.run_until_cancelled(worker.server.standing.wait_until_may_work()).await.is_none() {
@@ -112,6 +112,8 @@ fn runner_settings(server: &Server) -> runner::Settings {
         engine: runs.engines.engine,
         downloads: runs.engines.downloads.clone(),
         confinement: Some(Confinement {
+            mode: runs.containment.sandbox,
+            limits: runs.containment.limits(),
             pass_env: runs.pass_env.clone(),
             paths: paths.collect(),
             hidden: server.settings.private_paths(),

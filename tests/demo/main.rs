@@ -8,6 +8,7 @@ mod screen;
 use std::time::Instant;
 
 use kit::{prelude::*, tools};
+use terrace::runner::sandbox;
 
 const LAYERS: [&str; 4] = ["envs/staging/10_base", "envs/staging/20_app", "envs/prod/10_base", "envs/prod/20_app"];
 const STAGING: &str = LAYERS[1];
@@ -23,6 +24,10 @@ fn main() {
     ));
 
     let world = World::create();
+    if !sandbox::is_possible(tools::TERRACE.as_ref()) {
+        screen::aside("This machine cannot confine runs, so the demo sets TERRACE_SANDBOX=off.");
+        world.server().env("TERRACE_SANDBOX", "off").start();
+    }
     let example = Files::read(&tools::project("examples/layered")).replace("http://127.0.0.1:4681", hcl::BACKEND);
     let repo = world.create_repo("acme/infra", example);
     repo.deploy(&LAYERS);

@@ -81,7 +81,9 @@ impl<'a> Launch<'a> {
 
     /// Runs a command to its end with these settings: `doctor`, `state list`, or a `serve` that must refuse to start.
     pub fn run(self, arguments: &[&str]) -> Output {
-        Output::of(terrace(&self.env).args(arguments))
+        let mut command = terrace(&self.env);
+        self.machine.limit(&mut command);
+        Output::of(command.args(arguments))
     }
 
     /// Returns once it is ready. Webhooks go to it from now on, unless it is a worker.
@@ -211,12 +213,17 @@ impl Server {
 
     /// As if its machine lost power: its engines die with it.
     pub fn kill(&self) {
-        self.0.ended.store(true, Ordering::Relaxed);
         self.freeze();
         for child in self.descendants() {
             // It may have ended by itself since it was listed.
             kill(Pid::from_raw(child.pid), Signal::SIGKILL).ok();
         }
+        self.crash();
+    }
+
+    /// It dies, and leaves its engines behind.
+    pub fn crash(&self) {
+        self.0.ended.store(true, Ordering::Relaxed);
         self.signal(Signal::SIGKILL);
         lock(&self.0.process).wait().unwrap();
     }

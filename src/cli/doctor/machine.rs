@@ -23,9 +23,17 @@ pub async fn check(checklist: &mut Checklist, settings: &Settings) {
         None => checklist.fault("git", "it is not on the PATH", fix),
     }
     engines(checklist, settings).await;
-    match sandbox::shortfall() {
-        None => checklist.ok("sandbox", "Landlock confines runs"),
-        Some(shortfall) => checklist.warning("sandbox", "runs are not fully confined", shortfall),
+    confinement(checklist, settings);
+}
+
+fn confinement(checklist: &mut Checklist, settings: &Settings) {
+    let mode = settings.runs.containment.sandbox;
+    // Another check reports a file that cannot be read.
+    let has_network_rules = settings.storage.platform().is_ok_and(|platform| platform.network.has_entries());
+    match (sandbox::require(mode, has_network_rules), sandbox::shortfall(mode)) {
+        (Err(obstacle), _) => checklist.fault("sandbox", "no worker can start here", obstacle.to_string()),
+        (Ok(()), Some(shortfall)) => checklist.warning("sandbox", "runs are not fully confined", shortfall),
+        (Ok(()), None) => checklist.ok("sandbox", "Landlock confines runs"),
     }
 }
 

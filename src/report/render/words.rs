@@ -352,6 +352,9 @@ pub fn cause(cause: Cause, checks: &[CheckResult]) -> String {
             }
         }
         Cause::Timeout => "as it ran past its `timeout`".into(),
+        Cause::MemoryLimit => "as it took more memory than `TERRACE_PLAN_MAX_MEMORY` allows".into(),
+        Cause::ProcessLimit => "as it ran more processes than `TERRACE_PLAN_MAX_PROCESSES` allows".into(),
+        Cause::DiskLimit => "as it took more disk space than `TERRACE_PLAN_MAX_DISK` allows".into(),
         Cause::Killed => "as the engine was killed".into(),
         Cause::StateNotStored => "as the backend did not store the state".into(),
         Cause::StateLocked => "as the state stayed locked".into(),

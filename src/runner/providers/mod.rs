@@ -154,7 +154,10 @@ impl Cache {
                 tracing::info!(provider.source = need.source, error, "A provider cannot be cached for all runs");
             });
             let version = package.as_ref().ok().map(|package| package.version.clone());
-            answers.insert(need.constraint.clone(), (Instant::now(), version));
+            // What one layer's network rules refuse, another layer may well fetch.
+            if version.is_some() || !session.network.restricts_hosts() {
+                answers.insert(need.constraint.clone(), (Instant::now(), version));
+            }
             package.ok()
         };
         session.unless_halted(obtain).await
@@ -243,8 +246,9 @@ impl Cache {
 
         let settings = RunSettings { env: Default::default(), var_files: Vec::new(), ..asking.settings.clone() };
         let toolchain = Toolchain { terragrunt: None, ..asking.toolchain.clone() };
-        let mut session =
-            runner.session(&workspace, ".", &settings, toolchain, Credentials::default(), Default::default())?;
+        // The code under review chose the provider's host, so the download is bound as its run is.
+        let credentials = Credentials { network: asking.network.clone(), ..Credentials::default() };
+        let mut session = runner.session(&workspace, ".", &settings, toolchain, credentials, Default::default())?;
         session.grants.push(Grant::write(staging.path()));
         session.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"TF_CLI_ARGS") && name != "TF_WORKSPACE");
         session.set("TF_PLUGIN_CACHE_DIR", staging.path());

@@ -1,143 +1,143 @@
-//! Works out which files a run may reach, as a list of grants: the system's folders and the run's own, without the
-//! server's secrets or other runs' folders. The kernel's Landlock enforces the list.
+//! Confines the commands of runs. Each one starts under a supervisor, a small process of Terrace's own that
+//!
+//! - gives up all capabilities, and has Landlock keep the command to the files that it is granted;
+//! - makes the command's connections for it, as far as the network rules allow;
+//! - adopts the processes that detach, so that all can be counted and ended.
+//!
+//! None of that needs a privilege, a namespace or a control group.
 
+mod grants;
 #[cfg(target_os = "linux")]
 mod linux;
+mod order;
+mod processes;
 #[cfg(not(target_os = "linux"))]
 mod unconfined;
 
 use std::{
-    collections::BTreeSet,
-    fs, io,
+    fs::File,
+    io,
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
-pub use self::kernel::shortfall;
-pub(super) use self::kernel::{confine_thread, confines_sockets};
+use anyhow::bail;
+
 #[cfg(target_os = "linux")]
 use self::linux as kernel;
 #[cfg(not(target_os = "linux"))]
 use self::unconfined as kernel;
-use super::run_folders;
+pub use self::{
+    grants::{Access, Grant},
+    kernel::supervise,
+    order::SUPERVISE,
+};
+use self::{
+    grants::{Files, Tcp},
+    order::Order,
+};
+pub(super) use self::{
+    kernel::confine_thread,
+    order::Launch,
+    processes::{Processes, Started},
+};
+use super::{namespace::Mount, network};
 
-const SYSTEM: &[&str] = &[
-    "/bin",
-    "/etc",
-    // Often a link into /run.
-    "/etc/resolv.conf",
-    "/lib",
-    "/lib64",
-    "/nix/store",
-    "/proc",
-    "/sbin",
-    "/sys/devices/system/cpu",
-    "/sys/fs/cgroup",
-    "/sys/kernel/mm",
-    "/usr",
-];
-const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"];
-/// Root owns these, so a run under root could read them without any capability.
-const SYSTEM_SECRETS: &[&str] =
-    &["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private", "/etc/terrace"];
+/// Whether this machine lets a supervisor filter system calls, or why not.
+static FILTER: LazyLock<Result<(), String>> = LazyLock::new(|| kernel::try_filter(processes::OWN_PROGRAM.as_ref()));
 
-/// A file, or a folder with all that it holds.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Grant {
-    pub path: PathBuf,
-    pub access: Access,
+/// `TERRACE_SANDBOX`
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    #[default]
+    On,
+    /// Runs can reach every file of the server's user
+    Off,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Access {
-    /// Names only.
-    List,
-    Read,
-    Write,
+/// Fails, with the way out, if this machine cannot confine runs as it is asked to.
+pub fn require(mode: Mode, has_network_rules: bool) -> anyhow::Result<()> {
+    match (mode, kernel::try_landlock().and_then(|()| FILTER.clone()), &*FILTER) {
+        (Mode::On, Err(obstacle), _) => bail!(
+            "This machine cannot confine runs: {obstacle}. Use Linux 6.12 or later. Or set TERRACE_SANDBOX=off, which \
+             lets code under review read every file that this user can, Terrace's keys included."
+        ),
+        (Mode::Off, _, Err(obstacle)) if has_network_rules => bail!(
+            "TERRACE_CONFIG has `network` rules, which this machine cannot enforce: {obstacle}. Remove them, or use \
+             Linux 6.12 or later."
+        ),
+        _ => Ok(()),
+    }
 }
 
-impl Grant {
-    pub fn read(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), access: Access::Read }
+/// What runs can still do on a machine that passed [`require`], with the fix. None if they are fully confined.
+pub fn shortfall(mode: Mode) -> Option<&'static str> {
+    match (mode, &*FILTER) {
+        (Mode::On, _) => kernel::shortfall(),
+        (Mode::Off, Ok(())) => Some(
+            "TERRACE_SANDBOX is off, so code under review can read every file that this user can, and can get around \
+             the network rules and the plans' limits. Unset it on Linux 6.12 or later.",
+        ),
+        (Mode::Off, Err(_)) => Some(
+            "TERRACE_SANDBOX is off, so code under review can read every file that this user can, and can reach a \
+             cloud's metadata service. Unset it on Linux 6.12 or later.",
+        ),
     }
+}
 
-    pub fn write(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), access: Access::Write }
-    }
+/// Whether the program `terrace` could confine runs on this machine.
+pub fn is_possible(terrace: &Path) -> bool {
+    kernel::try_landlock().is_ok() && kernel::try_filter(terrace).is_ok()
 }
 
 /// What all runs may reach.
 #[derive(Clone)]
 pub(super) struct Sandbox {
-    grants: BTreeSet<Grant>,
-    hidden: Vec<PathBuf>,
-    network: Network,
+    /// None if the sandbox is off.
+    files: Option<Files>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Network {
-    Open,
-    /// No TCP connections, from Linux 6.7 on.
-    Closed,
+/// What differs from one command to the next.
+pub(super) struct Confined<'a> {
+    pub launch: Launch,
+    pub mount: Option<Mount>,
+    pub grants: Vec<Grant>,
+    pub network: &'a network::Rules,
+    /// Standard output and error.
+    pub outputs: [File; 2],
 }
 
 impl Sandbox {
-    pub fn new(extra: impl IntoIterator<Item = Grant>, hidden: &[PathBuf]) -> Self {
+    pub fn new(mode: Mode, extra: impl IntoIterator<Item = Grant>, hidden: &[PathBuf]) -> Self {
         kernel::shield_this_process();
-        let grants = SYSTEM.iter().map(Grant::read).chain(DEVICES.iter().map(Grant::write)).chain(extra).collect();
-        Self {
-            grants,
-            hidden: SYSTEM_SECRETS.iter().map(PathBuf::from).chain(hidden.iter().cloned()).collect(),
-            network: Network::Open,
-        }
+        Self { files: (mode == Mode::On).then(|| Files::new(extra, hidden)) }
     }
 
     /// The same sandbox without TCP connections, for tools that have no switch to keep them from downloading.
     pub fn offline(&self) -> Self {
-        Self { network: Network::Closed, ..self.clone() }
+        let mut offline = self.clone();
+        offline.files.iter_mut().for_each(|files| files.tcp = Tcp::Closed);
+        offline
     }
 
-    /// Makes the command drop its capabilities and confine itself before it starts.
-    pub fn confine(
-        &self,
-        command: &mut tokio::process::Command,
-        own: &[Grant],
-        outputs: [&fs::File; 2],
-    ) -> io::Result<()> {
-        kernel::confine(command, self.resolve().iter().chain(own), self.network, outputs)
+    /// Whether a run can connect only to the Unix sockets in folders that it may write to.
+    pub fn confines_sockets(&self) -> bool {
+        self.files.is_some() && kernel::confines_sockets()
     }
 
-    /// The grants with links resolved and hidden paths cut out. They are worked out anew for each command, since links
-    /// move and mounted secrets are replaced.
-    fn resolve(&self) -> BTreeSet<Grant> {
-        let mut hidden: Vec<PathBuf> = self.hidden.iter().filter_map(|path| path.canonicalize().ok()).collect();
-        // Stands for the folders of all runs.
-        hidden.push(Path::new(run_folders::PARENT).join("*"));
-        let mut resolved = BTreeSet::new();
-        for grant in &self.grants {
-            if let Ok(path) = grant.path.canonicalize() {
-                carve(path, grant.access, &hidden, &mut resolved);
-            }
+    pub async fn start(&self, processes: &Processes, command: Confined<'_>) -> io::Result<Started> {
+        let Confined { launch, mount, grants, network, outputs } = command;
+        // Only with the sandbox off do plans go without their default rule.
+        let needs_filter =
+            network.restricts_hosts() || (network.closes_metadata && (self.files.is_some() || FILTER.is_ok()));
+        if !cfg!(target_os = "linux") && !needs_filter {
+            return processes.start_unconfined(&launch, outputs);
         }
-        resolved
-    }
-}
-
-/// Landlock has no exceptions, so a folder that holds something hidden is granted entry by entry.
-fn carve(path: PathBuf, access: Access, hidden: &[PathBuf], into: &mut BTreeSet<Grant>) {
-    if hidden.contains(&path) || run_folders::is_run_folder(&path) {
-        return;
-    }
-    if !hidden.iter().any(|secret| secret.starts_with(&path)) {
-        into.insert(Grant { path, access });
-        return;
-    }
-    for entry in fs::read_dir(&path).into_iter().flatten().flatten() {
-        // What a link leads to is granted, or not, where it lies.
-        if entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
-            carve(entry.path(), access, hidden, into);
+        let mut files = self.files.clone();
+        if let Some(files) = &mut files {
+            files.own = grants;
         }
-    }
-    if !Path::new(run_folders::PARENT).starts_with(&path) {
-        into.insert(Grant { path, access: Access::List });
+        let network = needs_filter.then(|| network.clone());
+        processes.start_supervised(&Order { launch, mount, files, network, kind: processes.kind() }, outputs).await
     }
 }

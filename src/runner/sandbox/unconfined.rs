@@ -1,12 +1,19 @@
-//! Stands in for `linux.rs` on systems without Landlock. It confines nothing, and `shortfall` gives the warning about
-//! that.
+//! Stands in for `linux/` on other systems, where nothing confines runs and a worker needs `TERRACE_SANDBOX=off`.
 
-use std::{fs::File, io, path::Path};
+use std::{io, path::Path, process::ExitCode};
 
-use super::Grant;
+const ONLY_LINUX: &str = "only Linux can confine runs";
+
+pub fn try_landlock() -> Result<(), String> {
+    Err(ONLY_LINUX.into())
+}
+
+pub fn try_filter(_: &Path) -> Result<(), String> {
+    Err(ONLY_LINUX.into())
+}
 
 pub fn shortfall() -> Option<&'static str> {
-    Some("Only Linux can confine runs, so code under review can read every file that this user can.")
+    None
 }
 
 pub fn confines_sockets() -> bool {
@@ -15,13 +22,8 @@ pub fn confines_sockets() -> bool {
 
 pub fn shield_this_process() {}
 
-pub fn confine<'a>(
-    _: &mut tokio::process::Command,
-    _: impl Iterator<Item = &'a Grant>,
-    _: super::Network,
-    _: [&File; 2],
-) -> io::Result<()> {
-    Ok(())
+pub fn supervise() -> ExitCode {
+    ExitCode::FAILURE
 }
 
 pub fn confine_thread(_: &Path) -> io::Result<()> {

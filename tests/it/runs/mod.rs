@@ -4,6 +4,9 @@ mod applying;
 mod engines;
 mod folders;
 mod masking;
+mod limits;
+#[cfg(target_os = "linux")]
+mod network;
 mod plan_files;
 mod providers;
 mod sandbox;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{OWNERS, script, wrap};
-use crate::kit::{prelude::*, tools};
+use crate::kit::{machine::Machine, prelude::*, tools};
 
 #[test]
 fn a_run_has_no_capabilities_and_reads_neither_hidden_files_nor_the_servers_environment() {
@@ -101,4 +101,32 @@ fn a_sandbox_path_with_ro_is_the_same_as_one_without() {
     let parse = |text: &str| text.parse::<terrace::settings::SandboxPath>().unwrap();
 
     assert_eq!(parse("/opt/tools:ro"), parse("/opt/tools"));
+}
+
+#[test]
+fn a_machine_that_cannot_confine_runs_takes_them_only_with_the_sandbox_off() {
+    for machine in [Machine::WithoutLandlock, Machine::WithoutSeccomp] {
+        let world = World::create();
+        let said = world.server().on(machine).run(&["serve"]).fails().stderr;
+        assert!(said.contains("TERRACE_SANDBOX=off"), "{said}");
+
+        world.server().on(machine).role("web").start();
+        let worker = world.server().on(machine).role("worker").env("TERRACE_SANDBOX", "off").start();
+        let pull = ALICE.opens(&world.repo(layer("app", "v1") + owners(OWNERS)), layer("app", "v2"));
+        pull.wait_status("app", "needs approval");
+        BOB.approves(&pull);
+
+        pull.wait_status("app", "applied");
+        assert!(worker.log().contains("TERRACE_SANDBOX is off"));
+    }
+}
+
+#[test]
+fn network_rules_that_cannot_be_enforced_stop_the_start_even_with_the_sandbox_off() {
+    let world = World::create();
+    let server = world.server().on(Machine::WithoutSeccomp).env("TERRACE_SANDBOX", "off");
+
+    let said = server.config("network: [{ plan: { allow: [] } }]").run(&["serve"]).fails().stderr;
+
+    assert!(said.contains("`network` rules, which this machine cannot enforce"), "{said}");
 }
