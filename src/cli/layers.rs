@@ -1,7 +1,7 @@
 //! `terrace layers`: lists the layers of a checkout in order, or only the layers that a change affects.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
@@ -15,7 +15,7 @@ use crate::{
     common::ids::LayerName,
     git::{Affected, WorkingTree},
     layers::{
-        Catalog, Fault, Layer, path,
+        Catalog, Layer, path,
         powers::{Place, Power, PowerKind},
     },
 };
@@ -48,6 +48,8 @@ struct Row<'a> {
     backend_config: &'a [String],
     order: Option<i64>,
     after: &'a [LayerName],
+    evidence: &'a [String],
+    problems: Vec<String>,
     reasons: Vec<String>,
     /// Only with `--since`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -94,7 +96,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         eprintln!("No layers found. A layer is a folder with a `backend` or `provider` block, or a Terragrunt unit.");
     }
-    warn(&catalog, listed.iter().map(|found| &found.layer));
+    print_notes(&checkout, &catalog, listed.iter().map(|found| &found.layer));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -130,6 +132,8 @@ impl<'a> Row<'a> {
             backend_config: &layer.settings.backend_config,
             order: layer.order,
             after: &layer.after,
+            evidence: &layer.evidence,
+            problems: problems(layer).collect(),
             reasons,
             new_powers: None,
         }
@@ -143,14 +147,21 @@ impl From<Power> for PowerRow {
     }
 }
 
-/// Each layer is followed by the reasons why it is affected, and by its new powers.
+/// Why a layer could not be planned or applied as it was found, each with the fix.
+pub(super) fn problems(layer: &Layer) -> impl Iterator<Item = String> {
+    let faults = layer.faults.iter().map(|fault| format!("it is blocked: {fault}"));
+    faults.chain(layer.problems.iter().map(ToString::to_string))
+}
+
+/// Each layer is followed by the reasons why it is affected, its new powers and its problems.
 fn table(rows: &[Row<'_>]) -> String {
     let cells = |row: &Row<'_>| {
         let order = row.order.map(|order| order.to_string()).unwrap_or_default();
         let (environment, workspace) = (row.environment.unwrap_or_default(), row.workspace.unwrap_or_default());
-        [row.name, environment, workspace, &order, &short_list(row.var_files), &short_list(row.after)].map(String::from)
+        let (var_files, after, evidence) = (short_list(row.var_files), short_list(row.after), short_list(row.evidence));
+        [row.name, environment, workspace, &order, &var_files, &after, &evidence].map(String::from)
     };
-    let heading = ["LAYER", "ENVIRONMENT", "WORKSPACE", "ORDER", "VAR FILES", "AFTER"];
+    let heading = ["LAYER", "ENVIRONMENT", "WORKSPACE", "ORDER", "VAR FILES", "AFTER", "FOUND BY"];
     let mut lines = output::table(heading, rows.iter().map(cells)).into_iter();
     let mut text = lines.next().unwrap_or_default();
     for (row, line) in rows.iter().zip(lines) {
@@ -162,29 +173,22 @@ fn table(rows: &[Row<'_>]) -> String {
         for PowerRow { what, file, line, .. } in row.new_powers.iter().flatten() {
             text += &format!("  new power at {}\n", without_controls(&format!("{file}:{line}: {what}")));
         }
+        text.extend(row.problems.iter().map(|problem| format!("  problem: {}\n", without_controls(problem))));
     }
     text
 }
 
-/// Prints the layers' faults and notes to standard error. A message that several layers share is printed once.
-pub(super) fn warn<'a>(catalog: &Catalog, layers: impl Iterator<Item = &'a Arc<Layer>>) {
-    let (mut faults, mut notes) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
-    let mut reported = BTreeSet::new();
+/// Prints the notes on the repository and on these layers to standard error. One that several layers share is printed once.
+pub(super) fn print_notes<'a>(checkout: &WorkingTree, catalog: &Catalog, layers: impl Iterator<Item = &'a Arc<Layer>>) {
+    let mut notes = BTreeMap::<_, Vec<_>>::new();
     for layer in layers {
-        for fault in &layer.faults {
-            // When layers share a state, only the first is reported, since its message names the others.
-            if !matches!(fault, Fault::SharedState { with } if with.iter().any(|other| reported.contains(other))) {
-                faults.entry(fault.to_string()).or_default().push(layer.name.clone());
-                reported.extend(matches!(fault, Fault::SharedState { .. }).then_some(&layer.name));
-            }
-        }
-        layer.notes.iter().for_each(|note| notes.entry(note.clone()).or_default().push(layer.name.clone()));
+        layer.notes.iter().for_each(|note| notes.entry(note).or_default().push(layer.name.clone()));
     }
-    let general = catalog.notes.iter().map(|note| format!("note: {note}"));
-    let notes = notes.iter().map(|(note, layers)| format!("note: {}: {note}", short_list(layers)));
-    let faults =
-        faults.iter().map(|(fault, layers)| format!("warning: {} would be blocked: {fault}", short_list(layers)));
-    let text: String = general.chain(notes).chain(faults).map(|line| without_controls(&line) + "\n").collect();
+    let outside =
+        (!checkout.is_repository).then_some("this folder is in no git repository, and is taken for the root of one");
+    let general = outside.map(str::to_owned).into_iter().chain(catalog.notes.iter().cloned());
+    let notes = general.chain(notes.iter().map(|(note, layers)| format!("{}: {note}", short_list(layers))));
+    let text: String = notes.map(|note| format!("note: {}\n", without_controls(&note))).collect();
     let _ = io::stderr().write_all(text.as_bytes());
 }
 

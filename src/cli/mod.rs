@@ -3,6 +3,7 @@
 mod check;
 mod credentials;
 mod doctor;
+mod init;
 mod layers;
 mod logging;
 mod outdated;
@@ -38,6 +39,8 @@ enum Command {
     Layers(layers::Args),
     /// Show who owns paths, according to CODEOWNERS
     Owners(owners::Args),
+    /// Write a first .terrace.yml, with what cannot be found out from the code
+    Init(init::Args),
     /// Validate .terrace.yml
     Check(check::Args),
     /// Test the installation, and give the fix for each fault
@@ -60,6 +63,7 @@ impl Command {
             Self::Serve(args) => serve::run(*args).await,
             Self::Layers(args) => layers::run(args).await,
             Self::Owners(args) => owners::run(args).await,
+            Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Doctor(args) => doctor::run(*args).await,
             Self::Credentials(args) => credentials::run(args),

@@ -25,7 +25,11 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let checkout = WorkingTree::open(Path::new(".")).await?;
-    let (file, code_owners) = load(&checkout).await?.unwrap_or_else(|| {
+    let found = load(&checkout).await?;
+    if found.is_none() {
+        checkout.require_repository()?;
+    }
+    let (file, code_owners) = found.unwrap_or_else(|| {
         eprintln!("note: there is no CODEOWNERS file in .github/, the repository's root or docs/");
         Default::default()
     });

@@ -30,7 +30,7 @@ pub use working_tree::{Affected, WorkingTree};
 
 use crate::{
     common::ids::{Digest, Oid},
-    layers::{self, Cache, Catalog, Config, ConfigError, DiscoveryError, Entry, Kind, ServerRules, Tree},
+    layers::{self, Cache, Catalog, Config, ConfigError, DiscoveryError, Entry, Kind, ServerRules, ToolFile, Tree},
     owners::CodeOwners,
 };
 
@@ -102,15 +102,28 @@ impl Repository {
         Ok(Some(self.with_blobs(move |blobs| blobs.read(&entry.oid, MAX_READ_BYTES)).await??))
     }
 
-    /// `.terrace.yml`, or the defaults if there is none.
+    /// `.terrace.yml`, or the defaults if there is none, with the files of other tools.
     pub async fn config(&self, treeish: &Oid) -> Result<Result<Config, ConfigError>> {
-        Ok(match self.read(treeish, Config::PATH).await? {
+        let tool_files = self.tool_files(treeish).await?;
+        let config = match self.read(treeish, Config::PATH).await? {
             Some(bytes) => Config::parse(&bytes),
             None if self.tree(treeish).await?.get(Config::PATH).is_some() => {
                 Err(ConfigError { line: 1, message: "it is a link that leads to no file of the repository".into() })
             }
             None => Ok(Config::default()),
-        })
+        };
+        Ok(config.map(|config| config.with_tool_files(tool_files)))
+    }
+
+    /// The files of Atlantis, Digger and Terrateam.
+    pub async fn tool_files(&self, treeish: &Oid) -> Result<Vec<ToolFile>> {
+        let mut files = Vec::<ToolFile>::new();
+        for (tool, path) in ToolFile::PATHS {
+            if files.iter().all(|file| file.tool != tool) {
+                files.extend(self.read(treeish, path).await?.map(|bytes| ToolFile::parse(tool, path, &bytes)));
+            }
+        }
+        Ok(files)
     }
 
     /// The CODEOWNERS file that GitHub would use, and its path.

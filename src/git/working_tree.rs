@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Error, Git, Repository};
 use crate::{
@@ -25,6 +25,8 @@ pub struct WorkingTree {
     pub tree: Oid,
     /// The folder that was passed to `open`, relative to the repository's root.
     pub opened_in: String,
+    /// False for a folder outside any git repository, which is then taken for a repository's root.
+    pub is_repository: bool,
 }
 
 /// A layer (a root module with one state) that reads a changed file. The files that a layer reads are its inputs.
@@ -45,7 +47,9 @@ impl WorkingTree {
         let scratch = tempfile::tempdir()?;
         let args =
             ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-path", "objects", "--git-path", "index"];
-        let git = match Git::checkout(&dir, Vec::new(), None).run(&args).await {
+        let answer = Git::checkout(&dir, Vec::new(), None).run(&args).await;
+        let is_repository = answer.is_ok();
+        let git = match answer {
             Ok(answer) => {
                 let answer = String::from_utf8_lossy(&answer);
                 let [root, objects, index] = answer.lines().collect::<Vec<_>>()[..] else {
@@ -72,8 +76,18 @@ impl WorkingTree {
             tree: Oid::new(String::from_utf8_lossy(&tree).trim()),
             opened_in: path::join(".", &dir.strip_prefix(&git.dir).unwrap_or(Path::new("")).to_string_lossy())
                 .unwrap_or_default(),
+            is_repository,
             repository: Repository(Arc::new(git)),
         })
+    }
+
+    pub fn require_repository(&self) -> Result<()> {
+        ensure!(
+            self.is_repository,
+            "`{}` is not in a git repository; run this in a clone of yours",
+            self.root().display()
+        );
+        Ok(())
     }
 
     /// The checkout's top folder.
@@ -86,7 +100,12 @@ impl WorkingTree {
     }
 
     pub async fn catalog(&self) -> Result<Arc<Catalog>> {
-        Ok(self.repository.catalog(&self.tree, &self.config().await?, &ServerRules::default()).await??)
+        let catalog = self.repository.catalog(&self.tree, &self.config().await?, &ServerRules::default()).await??;
+        // A plain folder with layers is a repository's export, and one without is the wrong place.
+        if catalog.layers().is_empty() {
+            self.require_repository()?;
+        }
+        Ok(catalog)
     }
 
     /// Turns a path that the user typed into a path from the repository's root. A relative path starts at the user's
@@ -117,6 +136,7 @@ impl WorkingTree {
     /// The layers whose inputs differ from those at the merge base of `reference` and `HEAD`, in order; and the layers
     /// that have been removed since.
     pub async fn affected_since(&self, reference: &str) -> Result<(Vec<Affected>, Vec<Arc<Layer>>)> {
+        self.require_repository()?;
         let base = self.repository.merge_base(&Oid::new(reference), &Oid::new("HEAD")).await;
         let base =
             base.with_context(|| format!("cannot compare with `{reference}`; a shallow clone has to fetch it first"))?;

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::Layer;
+use super::{Layer, Unread};
 use crate::common::ids::{Digest, LayerName, StateKey};
 
 /// The layers of one tree.
@@ -20,6 +20,7 @@ pub struct Catalog {
     partial_addresses: HashMap<Digest, Vec<usize>>,
     /// The Terragrunt units that would be layers if they were not excluded.
     excluded: BTreeSet<LayerName>,
+    pub unread: Unread,
     /// What was skipped or looks wrong, and belongs to no one layer.
     pub notes: Vec<String>,
 }
@@ -46,12 +47,13 @@ impl Catalog {
             shared: shared.into_iter().map(str::to_owned).collect(),
             layers: layers.into_iter().map(Arc::new).collect(),
             excluded: BTreeSet::new(),
+            unread: Unread::default(),
             notes,
         }
     }
 
-    pub(super) fn with_excluded(self, excluded: BTreeSet<LayerName>) -> Self {
-        Self { excluded, ..self }
+    pub(super) fn with_leftovers(self, excluded: BTreeSet<LayerName>, unread: Unread) -> Self {
+        Self { excluded, unread, ..self }
     }
 
     /// `change` must keep each layer's name, state and inputs, by which the catalog looks layers up.

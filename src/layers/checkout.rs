@@ -2,9 +2,12 @@
 //! that it is known to read), these are the neighbours of its code and scripts, and the Terragrunt units that it
 //! depends on. Those extra files are there in case the run needs them; a change to them does not plan the layer.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use super::{Inputs, Kind, Layer, Tree, eval::Findings, path};
+use super::{Inputs, Kind, Layer, Stack, Tree, eval::Findings, path};
 
 /// What is needed to list the files for any layer of one commit. All of the commit's layers share one of these.
 #[derive(Debug)]
@@ -21,6 +24,8 @@ struct Part {
     inputs: Inputs,
     /// A run is given the other files in these folders too.
     folders: Vec<String>,
+    /// The stack that generates the unit's folder.
+    stack: Option<Arc<Stack>>,
     /// The indexes in `parts` of the Terragrunt units that this one depends on.
     units: Vec<usize>,
 }
@@ -41,6 +46,7 @@ impl Checkouts {
         }
         let part = |dir: &str, inputs: Inputs, found: &Findings| Part {
             inputs,
+            stack: None,
             folders: tree
                 .resolve(dir)
                 .target
@@ -49,7 +55,10 @@ impl Checkouts {
                 .collect(),
             units: found.units.keys().filter_map(|dir| indexes_by_dir.get(dir)).flatten().copied().collect(),
         };
-        let of_layers = layers.iter().zip(findings).map(|(layer, found)| part(&layer.dir, layer.inputs.clone(), found));
+        let of_layers = layers
+            .iter()
+            .zip(findings)
+            .map(|(layer, found)| Part { stack: layer.stack.clone(), ..part(&layer.dir, layer.inputs.clone(), found) });
         let of_other_units = other_units.iter().map(|(dir, found)| {
             part(dir, found.inputs.iter().map(|(path, (entry, _))| (path.clone(), entry.clone())).collect(), found)
         });
@@ -62,6 +71,7 @@ impl Checkouts {
         let (mut pending, mut seen) = (vec![layer], BTreeSet::from([layer]));
         while let Some(part) = pending.pop().map(|place| &self.parts[place]) {
             paths.extend(part.inputs.paths().map(str::to_owned));
+            paths.extend(part.stack.iter().flat_map(|stack| &stack.files).map(|file| file.to_string()));
             folders.extend(&part.folders);
             pending.extend(part.units.iter().filter(|unit| seen.insert(**unit)));
         }

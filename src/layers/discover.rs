@@ -10,13 +10,16 @@ use std::{
 };
 
 use super::{
-    Catalog, Config, Engine, Fault, Layer, Rule, ServerRules, Tree,
+    Catalog, Config, Engine, Fault, Layer, Problem, ServerRules, Tree, Unread,
     checkout::Checkouts,
-    environments::{self, SharedVarFiles},
+    environments,
     eval::{Evaluator, Findings, UNIT_FILES},
+    evidence::{Declared, Finder, Surroundings},
     lints, nearest, order, path, relations,
     roots::{self, Root},
+    ruling::{self, Ruling},
     sources::Sources,
+    stacks::Stacks,
     units,
 };
 use crate::common::ids::{LayerName, Oid};
@@ -57,23 +60,48 @@ pub fn discover(
     server: &ServerRules,
     read: &mut dyn FnMut(&Oid) -> io::Result<Vec<u8>>,
 ) -> Result<Catalog, DiscoveryError> {
-    let (mut sources, mut budget, mut notes) = (Sources::new(tree, read), Budget::default(), Vec::new());
-    let roots = roots::find(&mut sources, config, &mut budget, &mut notes)?;
-    let mut layers = name_layers(tree, config, &roots, &mut notes)?;
-    let folders: BTreeSet<_> = roots.into_keys().chain(layers.iter().map(|layer| layer.dir.clone())).collect();
-    let rules: Vec<_> = config.rules.iter().map(|rule| &rule.value).chain(&server.rules).collect();
-    let shared_var_files = SharedVarFiles::new(tree);
-    let declared = BTreeSet::from_iter(config.layers.iter().map(|entry| entry.value.dir.0.0.as_str()));
-    let found_in: HashMap<_, _> = declared.into_iter().map(|dir| (dir, environments::find(tree, dir))).collect();
+    let (mut budget, mut notes) = (Budget::default(), Vec::new());
+    let (stacks, generated_tree) = Stacks::generate(tree, read, &mut budget, &mut notes)?;
+    let mut sources = Sources::new(&generated_tree, read);
+    sources.values = stacks.values.clone();
+    let mut roots = roots::find(&mut sources, config, &mut budget, &mut notes)?;
+    stacks.replace_sources(&mut roots, |dir| config.ignores(dir));
+    let mut declared = Declared::new(config, &generated_tree, &mut roots, &mut notes);
+
+    // Make the layers that .terrace.yml lists, and for each other root those that the evidence shows.
+    let ruling = Ruling::new(config, server);
+    let mut layers = listed_layers(&generated_tree, config, &roots, &mut notes);
+    let listed: BTreeSet<_> = layers.iter().map(|layer| layer.dir.clone()).collect();
+    let folders: BTreeSet<_> = roots.keys().chain(&listed).cloned().collect();
+    let surroundings = Surroundings::new(tree, config, folders.iter().map(String::as_str));
+    let mut finder = Finder::new(&roots, &surroundings, (&ruling, &declared), &mut sources, &mut notes);
+    let (fitting_files, mut variants) = (finder.fitting_files(), HashMap::new());
+    for (dir, root) in roots.iter().filter(|(dir, _)| !listed.contains(*dir)) {
+        for variant in finder.variants(dir, &mut budget)? {
+            let mut layer = variant.to_layer(dir, *root == Root::TerragruntUnit);
+            layer.order = variant.project.and_then(|project| declared.order_of(project)).or(layer.order);
+            variants.insert(layer.name.clone(), variant);
+            layers.push(layer);
+        }
+        if layers.len() > MAX_LAYERS {
+            return Err(DiscoveryError::TooLarge("20,000 layers"));
+        }
+    }
+    layers.sort_by(|a, b| a.name.cmp(&b.name));
+    if let Some(pair) = layers.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        return Err(DiscoveryError::SameName(pair[0].name.clone()));
+    }
+    let found_in: HashMap<_, _> = listed.iter().map(|dir| (dir.as_str(), environments::find(tree, dir))).collect();
     let mut layers_in = HashMap::<_, usize>::new();
     layers.iter().for_each(|layer| *layers_in.entry(layer.dir.clone()).or_default() += 1);
 
     // Apply the rules, and keep each layer's `after` and `inputs` rules for the steps below.
     let mut rules_by_layer = HashMap::new();
     for layer in &mut layers {
-        budget.spend(rules.iter().map(|rule| rule.selectors.as_ref().map_or(1, |list| list.len())).sum())?;
-        let matching: Vec<_> = rules.iter().copied().filter(|rule| rule.matches(layer)).collect();
-        apply_rules(layer, &matching);
+        budget.spend(ruling.rules.iter().map(|rule| rule.selectors.as_ref().map_or(1, |list| list.len())).sum())?;
+        let matching = ruling.matching(layer);
+        stacks.assign(layer);
+        ruling::apply(layer, &matching);
         let after_rule = matching.iter().copied().rfind(|rule| rule.after.is_some());
         let globs = matching.iter().rev().find_map(|rule| rule.inputs_of(layer)).unwrap_or_default();
         rules_by_layer.insert(layer.name.clone(), (after_rule, globs));
@@ -82,126 +110,81 @@ pub fn discover(
     let excluded = units::apply_options(&mut layers, &mut sources, &mut budget, &mut notes)?;
 
     // Evaluate each layer's code, to find the files and states that it reads.
-    let (mut findings, mut after, mut inputs) = (Vec::new(), Vec::new(), 0);
+    let (mut findings, mut after, mut projects, mut inputs) = (Vec::new(), Vec::new(), Vec::new(), 0);
     for layer in &mut layers {
         layer.own_var_file = own_var_file(layer).filter(|_| layers_in[&layer.dir] > 1);
         let (after_rule, globs) = rules_by_layer.remove(&layer.name).unwrap_or_default();
+        let variant = variants.remove(&layer.name).unwrap_or_default();
         after.push(after_rule);
+        // An `after` rule outranks the order that another tool is told.
+        projects.push(variant.project.filter(|_| after_rule.is_none()));
 
         let mut found = Evaluator::new(&mut sources, &folders, &layer.dir, &layer.settings)
             .layer(&globs, server.backend_env(layer));
         sources.check()?;
         budget.spend(found.steps)?;
+        stacks.trace_back(&layer.dir, &mut found, tree);
+        variant.project.into_iter().for_each(|project| declared.add_inputs(project, tree, &mut found));
+        let is_workspace_known = variant.workspace.is_some() || layer.settings.workspace.is_some();
+        if found.uses_workspace && !is_workspace_known && !found.address.as_ref().is_some_and(|it| it.is_hosted()) {
+            found.problems.insert(Problem::UnknownWorkspace);
+        }
         inputs += found.inputs.len();
         if inputs > MAX_INPUTS {
             return Err(DiscoveryError::TooLarge("two million inputs, counted over all layers"));
         }
         record(layer, &mut found);
-        if layer.settings.var_files.is_empty() {
-            if let Some(found) = found_in.get(layer.dir.as_str()) {
-                layer.notes.extend(lints::unread_var_file(layer, found));
-            }
-            layer.notes.extend(
-                shared_var_files
-                    .suggestion(tree, &layer.dir)
-                    .filter(|_| !layer.inputs.paths().any(|input| input.ends_with(".tfvars"))),
-            );
+        if let Some(found) = found_in.get(layer.dir.as_str()).filter(|_| layer.settings.var_files.is_empty()) {
+            layer.notes.extend(lints::unread_var_file(layer, found));
         }
         findings.push(found);
     }
 
     // Relate the layers to each other, and order them by what they read and by their `after` rules.
-    let other_units = units::other_dependencies(&layers, &findings, &folders, &mut sources, &mut budget)?;
+    let mut other_units = units::other_dependencies(&layers, &findings, &folders, &mut sources, &mut budget)?;
+    other_units.iter_mut().for_each(|(dir, found)| stacks.trace_back(dir, found, tree));
     relations::find_shared_states(&mut layers, server);
-    let reads = relations::link(&mut layers, &findings, &other_units, &mut budget)?;
+    let mut reads = relations::link(&mut layers, &findings, &other_units, &mut budget)?;
+    declared.add_order(&projects, &mut reads)?;
     let after = relations::follow_rules(&layers, &after, &mut budget)?;
     let sequence = order::arrange(&mut layers, reads, after)?;
-    notes.extend(lints::of_repository(tree, config, &layers));
+    let unread = Unread::find(tree, &layers, &surroundings, fitting_files);
+    notes.extend(lints::of_repository(tree, config, &layers, &unread));
 
     let checkouts = Arc::new(Checkouts::new(tree, &layers, &findings, &other_units, folders));
     let mut layers: Vec<_> = layers.into_iter().map(Some).collect();
     let in_order = sequence
         .into_iter()
         .filter_map(|index| Some(Layer { checkout: Some((checkouts.clone(), index)), ..layers[index].take()? }));
-    Ok(Catalog::new(in_order.collect(), notes).with_excluded(excluded))
+    Ok(Catalog::new(in_order.collect(), notes).with_leftovers(excluded, unread))
 }
 
-/// Makes the layers, sorted by name: one for each entry under `layers` in .terrace.yml, and for each other root one per
-/// environment that its var files show, or else a single one.
-fn name_layers(
-    tree: &Tree,
-    config: &Config,
-    roots: &BTreeMap<String, Root>,
-    notes: &mut Vec<String>,
-) -> Result<Vec<Layer>, DiscoveryError> {
-    let new = |name: String, dir: &str, environment: Option<&str>, is_unit: bool| {
-        let mut layer = Layer::new(name.into(), dir, environment.or_else(|| environments::from_path(dir)));
-        layer.order = environments::order(dir);
-        layer.settings.engine = is_unit.then_some(Engine::Terragrunt);
-        layer
-    };
+/// One layer for each entry under `layers` in .terrace.yml.
+fn listed_layers(tree: &Tree, config: &Config, roots: &BTreeMap<String, Root>, notes: &mut Vec<String>) -> Vec<Layer> {
     let mut layers = Vec::new();
-    let mut declared = BTreeSet::new();
-    for entry in config.layers.iter().map(|entry| &entry.value) {
+    for (index, entry) in config.layers.iter().map(|entry| &entry.value).enumerate() {
         let dir = entry.dir.0.0.as_str();
-        declared.insert(dir);
-        if !tree.resolve(dir).target.is_some_and(|real| tree.is_folder(&real)) {
-            let hint = nearest(dir, roots.keys().map(String::as_str).take(MAX_LAYERS / declared.len()));
+        if !roots.contains_key(dir) && !tree.resolve(dir).target.is_some_and(|real| tree.is_folder(&real)) {
+            let hint = nearest(dir, roots.keys().map(String::as_str).take(MAX_LAYERS / (index + 1)));
             let hint = hint.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
             notes.push(format!(".terrace.yml lists a layer in `{dir}`, but there is no such folder{hint}"));
             continue;
         }
-        let is_unit = UNIT_FILES.iter().any(|name| tree.get(&path::child(dir, name)).is_some())
-            && roots.get(dir) != Some(&Root::Module);
-        let mut layer = new(entry.name(), dir, entry.environment.as_ref().map(|name| name.0.0.as_str()), is_unit);
+        let has_unit_file = || UNIT_FILES.iter().any(|name| tree.get(&path::child(dir, name)).is_some());
+        let is_unit = roots.get(dir).map_or_else(has_unit_file, |root| *root == Root::TerragruntUnit);
+        let environment = entry.environment.as_ref().map(|name| name.0.0.as_str());
+        let mut layer = Layer::new(entry.name().into(), dir, environment.or(environments::from_path(dir)));
+        layer.order = environments::order(dir);
+        layer.settings.engine = is_unit.then_some(Engine::Terragrunt);
+        layer.evidence = vec![Config::PATH.to_owned()];
         entry.apply_to(&mut layer);
+        if let Some(name) = layer.environment.as_ref().filter(|_| layer.settings.backend_config.is_empty() && !is_unit)
+        {
+            layer.settings.backend_config.extend(environments::backend_config(tree, dir, name));
+        }
         layers.push(layer);
     }
-    for (dir, root) in roots.iter().filter(|(dir, _)| !declared.contains(dir.as_str())) {
-        let mut found = if *root == Root::Module { environments::find(tree, dir) } else { BTreeMap::new() };
-        // A lone `common.tfvars` is no environment where the folder's path names one. Otherwise the layer would miss
-        // the rules for the environment of its folder.
-        let is_alone = found.len() == 1 && environments::from_path(dir).is_some();
-        let common = is_alone.then(|| environments::take_common(tree, dir, &mut found)).flatten();
-        if layers.len() + found.len().max(1) > MAX_LAYERS {
-            return Err(DiscoveryError::TooLarge("20,000 layers"));
-        }
-        if found.is_empty() {
-            let mut layer = new(dir.clone(), dir, None, *root == Root::TerragruntUnit);
-            layer.settings.var_files = common.unwrap_or_default();
-            layers.push(layer);
-        }
-        for (environment, var_files) in found {
-            let mut layer = new(format!("{dir}:{environment}"), dir, Some(&environment), false);
-            layer.settings.var_files = var_files;
-            layers.push(layer);
-        }
-    }
-    for layer in
-        layers.iter_mut().filter(|layer| layer.settings.backend_config.is_empty() && layer.settings.engine.is_none())
-    {
-        layer
-            .settings
-            .backend_config
-            .extend(layer.environment.as_ref().and_then(|name| environments::backend_config(tree, &layer.dir, name)));
-    }
-    layers.sort_by(|a, b| a.name.cmp(&b.name));
-    match layers.windows(2).find(|pair| pair[0].name == pair[1].name) {
-        Some(pair) => Err(DiscoveryError::SameName(pair[0].name.clone())),
-        None => Ok(layers),
-    }
-}
-
-fn apply_rules(layer: &mut Layer, rules: &[&Rule]) {
-    let is_unit = layer.settings.engine == Some(Engine::Terragrunt);
-    rules.iter().for_each(|rule| rule.apply_to(layer));
-    if layer.settings.workspace.is_none() {
-        layer.settings.workspace = layer.settings.env.get("TF_WORKSPACE").filter(|name| !name.is_empty()).cloned();
-    }
-    // A bare engine must not run where only Terragrunt knows the backend.
-    if is_unit && layer.settings.engine != Some(Engine::Terragrunt) {
-        layer.settings.wrapped_engine = layer.settings.engine.replace(Engine::Terragrunt);
-    }
+    layers
 }
 
 /// The var file that sets a layer apart: the one that is named after the environment, or else the last.
@@ -223,12 +206,17 @@ fn record(layer: &mut Layer, found: &mut Findings) {
     layer.dependencies.extend(std::mem::take(&mut found.dependencies));
     layer.faults = std::mem::take(&mut found.faults);
     layer.notes.extend(std::mem::take(&mut found.notes));
+    found.problems.extend(std::mem::take(&mut layer.problems));
+    layer.problems = Vec::from_iter(std::mem::take(&mut found.problems));
     layer.notes.extend(lints::of_layer(layer));
     match found.address.as_ref().filter(|address| !address.is_local()) {
         Some(address) => {
             (layer.state, layer.partial_address) = (address.state_key(layer), address.partial(layer));
             layer.address = Some(address.clone());
-            layer.notes.extend(address.advice().map(str::to_owned));
+            let is_explained = |it: &Problem| matches!(it, Problem::IncompleteBackend(_) | Problem::UnknownWorkspace);
+            layer
+                .notes
+                .extend(address.advice().filter(|_| !layer.problems.iter().any(is_explained)).map(str::to_owned));
         }
         None => layer.faults.push(Fault::LocalState),
     }

@@ -2,7 +2,7 @@
 //! tell which environments a root module has (`envs/prod.tfvars`), which backend config goes with each, which
 //! environment a folder belongs to (`live/prod/app`), and in which order folders apply (`10-network`).
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::{Tree, eval::UNIT_FILES, module, path};
 
@@ -120,6 +120,10 @@ pub fn holds_values(file: &str) -> bool {
     var_file_stem(name).or(name.strip_suffix(".tfbackend")).is_some_and(|stem| !is_example(stem))
 }
 
+pub fn is_var_file(file: &str) -> bool {
+    var_file_stem(path::name(file)).is_some()
+}
+
 pub fn is_backend_config(file: &str) -> bool {
     file.ends_with(".tfbackend") || var_file_stem(path::name(file)).is_some_and(is_backend)
 }
@@ -147,47 +151,4 @@ pub fn order(dir: &str) -> Option<i64> {
         let digits = name.find(|c: char| !c.is_ascii_digit()).unwrap_or(name.len());
         name[..digits].parse().ok().filter(|_| digits <= 8)
     })
-}
-
-/// Var files that are kept apart from the roots, as `<shared>/<environment>/<root's folder name>.tfvars`.
-pub struct SharedVarFiles<'a> {
-    /// All var files of the repository, by their names without extensions.
-    by_stem: HashMap<&'a str, Vec<&'a str>>,
-    /// A var file such as `environments/prod/prod.tfvars`, which belongs to no root and may serve all roots.
-    for_all: Option<&'a str>,
-}
-
-impl<'a> SharedVarFiles<'a> {
-    pub fn new(tree: &'a Tree) -> Self {
-        let mut by_stem: HashMap<_, Vec<_>> = HashMap::new();
-        for (file, _) in tree.iter() {
-            if let Some(stem) = var_file_stem(path::name(file)) {
-                by_stem.entry(stem).or_default().push(&**file);
-            }
-        }
-        let has_code = |dir| tree.children(dir).any(|file| module::code_file(path::name(file)).is_some());
-        let for_all = tree.iter().map(|(file, _)| &**file).find(|file| {
-            let (dir, above) = (path::parent(file), path::parent(path::parent(file)));
-            var_file_stem(path::name(file)) == Some(path::name(dir))
-                && VAR_FOLDERS.contains(&path::name(above))
-                && !has_code(dir)
-                && !has_code(path::parent(above))
-        });
-        Self { by_stem, for_all }
-    }
-
-    /// A note that suggests a shared var file for `root`. Only the user's pipeline knows which files are used together,
-    /// so Terrace never assumes it.
-    pub fn suggestion(&self, tree: &Tree, root: &str) -> Option<String> {
-        let name = path::name(root);
-        let named = self.by_stem.get(name).filter(|_| name != "terraform" && !COMMON_NAMES.contains(&name));
-        let mut files = named.into_iter().flatten().take(20).chain(&self.for_all);
-        let file = files.find(|file| !path::is_within(file, root) && path::segments(file).count() > 2)?;
-        let (folder, common) = (path::parent(file), path::child(path::parent(file), "common.tfvars"));
-        let common = tree.get(&common).map(|_| format!("/{common}, ")).unwrap_or_default();
-        Some(format!(
-            "`{file}` may be meant for it; if so, add `{{ dir: {root}, environment: {}, var_files: [{common}/{file}] }}` and its like under `layers` in .terrace.yml",
-            path::name(folder)
-        ))
-    }
 }

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dependencies, Inputs, Rules, RunSettings, Tree, checkout::Checkouts, path, state::Address};
+use super::{
+    Dependencies, Inputs, Problem, Rules, RunSettings, Stack, Tree, checkout::Checkouts, path, state::Address,
+};
 use crate::common::ids::{Digest, LayerName, StateKey};
 
 /// The origin of the inputs that only a check's command names.
@@ -39,6 +41,11 @@ pub struct Layer {
     pub inputs: Inputs,
     /// Any fault keeps the layer from being applied.
     pub faults: Vec<Fault>,
+    pub problems: Vec<Problem>,
+    /// What the layer was found by, strongest first: files such as `atlantis.yaml`, or kinds such as `file content`.
+    pub evidence: Vec<String>,
+    /// The Terragrunt stack that generates the layer's folder.
+    pub stack: Option<Arc<Stack>>,
     /// Remarks for the user, which block nothing.
     pub notes: Vec<String>,
     /// The folders of the local modules that the layer calls, at any depth, and a Terragrunt unit's local source.
@@ -98,6 +105,9 @@ impl Layer {
             rules: Rules::default(),
             inputs: Inputs::default(),
             faults: Vec::new(),
+            problems: Vec::new(),
+            evidence: Vec::new(),
+            stack: None,
             notes: Vec::new(),
             modules: Vec::new(),
             dependencies: Dependencies::default(),
@@ -130,7 +140,7 @@ impl Layer {
 
     /// Whether rules and CODEOWNERS treat the two layers as the same.
     pub fn is_known_like(&self, other: &Self) -> bool {
-        self.name == other.name && self.owner_path() == other.owner_path()
+        self.name == other.name && self.environment == other.environment && self.owner_path() == other.owner_path()
     }
 
     /// The chain from an input to the layer, such as `["modules/net/main.tf", "module modules/net", "app"]`.

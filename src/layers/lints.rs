@@ -1,9 +1,9 @@
 //! Writes notes for the user on settings that are valid, but unlikely to do what their author meant, such as a rule
 //! that selects no layer. The notes block nothing. In their texts, "it" is the layer that the note is shown with.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeMap;
 
-use super::{Config, Layer, Tool, Tree, environments, module, nearest, path};
+use super::{Config, Layer, Tool, Tree, Unread, UnreadValues, environments, nearest, path};
 
 pub fn of_layer(layer: &Layer) -> Vec<String> {
     let (rules, settings, mut notes) = (&layer.rules, &layer.settings, Vec::new());
@@ -41,42 +41,27 @@ pub fn unread_var_file(layer: &Layer, found: &BTreeMap<String, Vec<String>>) -> 
     Some(format!("it does not read `{file}`; if it should, add that to its `var_files` in .terrace.yml"))
 }
 
-pub fn of_repository(tree: &Tree, config: &Config, layers: &[Layer]) -> Vec<String> {
+pub fn of_repository(tree: &Tree, config: &Config, layers: &[Layer], unread: &Unread) -> Vec<String> {
     let misnamed = [".terrace.yaml", "terrace.yml", "terrace.yaml"].into_iter().filter(|name| tree.get(name).is_some());
     let misnamed =
         misnamed.map(|name| format!("`{name}` is not read; a repository's settings belong in `{}`", Config::PATH));
     unused_selectors(config, layers)
         .into_iter()
         .chain(unused_ignores(tree, config))
-        .chain(unused_files(tree, config, layers))
+        .chain(unused_files(unread))
         .chain(misnamed)
         .collect()
 }
 
-/// Notes on var files and backend configs that lie with a root module but that no layer reads, so that a change to them
-/// plans nothing.
-fn unused_files(tree: &Tree, config: &Config, layers: &[Layer]) -> Vec<String> {
-    let files = || tree.iter().map(|(file, _)| &**file);
-    let mut unused = BTreeSet::from_iter(files().filter(|file| environments::holds_values(file)));
-    for input in layers.iter().flat_map(|layer| layer.inputs.paths()) {
-        unused.remove(input);
-    }
-    let roots = HashSet::<&str>::from_iter(layers.iter().map(|layer| layer.dir.as_str()));
-    let with_code: HashSet<_> =
-        files().filter(|it| module::code_file(path::name(it)).is_some()).map(path::parent).collect();
-    let is_of_a_root = |file: &&str| {
-        let mut folders = path::upwards(path::parent(file));
-        let nearest = folders.find(|dir| with_code.contains(dir) || matches!(path::name(dir), "tests" | "examples"));
-        nearest.is_some_and(|dir| roots.contains(dir))
-    };
-    let is_ignored = |file: &str| config.ignore.iter().any(|glob| glob.covers(path::parent(file)));
-    let note = |file| {
-        let key = if environments::is_backend_config(file) { "backend_config" } else { "var_files" };
+/// Notes on var files and backend configs of a root that no layer reads, so that a change to them plans nothing.
+fn unused_files(unread: &Unread) -> Vec<String> {
+    let note = |file: &UnreadValues| {
+        let (path, key) = (&file.path, &file.key);
         format!(
-            "no layer reads `{file}`; name it in a `{key}` rule or, if it is an environment, under `layers` in .terrace.yml"
+            "no layer reads `{path}`; name it in a `{key}` rule or, if it is an environment, under `layers` in .terrace.yml"
         )
     };
-    unused.into_iter().filter(is_of_a_root).take(20).filter(|file| !is_ignored(file)).map(note).collect()
+    unread.values.values().filter(|file| file.root.is_some()).take(20).map(note).collect()
 }
 
 fn unused_ignores(tree: &Tree, config: &Config) -> Vec<String> {

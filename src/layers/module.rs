@@ -39,6 +39,18 @@ pub struct Backend<'a> {
     pub settings: &'a Expr,
 }
 
+impl Backend<'_> {
+    /// Whether the block names its one workspace, as `cloud` and `remote` can.
+    pub fn names_workspace(&self) -> bool {
+        self.settings.get("workspaces").is_some_and(|workspaces| workspaces.get("name").is_some())
+    }
+
+    /// Whether the block selects workspaces by tags or by a prefix, of which a run has to choose one.
+    pub fn has_several_workspaces(&self) -> bool {
+        self.settings.get("workspaces").is_some() && !self.names_workspace()
+    }
+}
+
 /// A code file's name without its extensions, and whether only OpenTofu reads it.
 pub fn code_file(name: &str) -> Option<(&str, bool)> {
     let (stem, extension) = name.strip_suffix(".json").unwrap_or(name).rsplit_once('.')?;
@@ -137,6 +149,11 @@ impl Module {
 
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl DoubleEndedIterator<Item = (&'a Arc<str>, &'a Block)> {
         self.blocks.iter().filter(move |(_, block)| block.kind == kind).map(|(file, block)| (file, &**block))
+    }
+
+    /// Whether any expression of the module has a part that is `wanted`.
+    pub fn contains(&self, wanted: &impl Fn(&Expr) -> bool) -> bool {
+        self.blocks.iter().flat_map(|(_, block)| &block.attributes).any(|attribute| attribute.value.contains(wanted))
     }
 
     /// The module's last `backend` or `cloud` block. A `cloud` block is given as the `remote` backend.

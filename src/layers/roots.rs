@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Config, DiscoveryError, RunSettings,
+    Config, DiscoveryError, Kind, RunSettings,
     discover::Budget,
     environments,
-    eval::{Evaluator, UNIT_FILES},
+    eval::{Evaluator, UNIT_FILES, WILDCARD, may_equal},
     hcl::Expr,
     module::{self, Module},
     path,
@@ -17,7 +17,7 @@ use super::{
 /// Below a folder of one of these names, a module is a root only if it has a backend.
 const NOT_DEPLOYED: [&str; 8] = ["modules", "_modules", "example", "examples", "test", "tests", "fixtures", "testdata"];
 /// The folders into which tools download code. They are never searched.
-const DOWNLOADED: [&str; 3] = [".terraform", ".terragrunt-cache", ".external_modules"];
+pub const DOWNLOADED: [&str; 3] = [".terraform", ".terragrunt-cache", ".external_modules"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Root {
@@ -49,15 +49,28 @@ pub fn find(
         files.map(path::parent).filter(|dir| !has_segment(dir, &DOWNLOADED)).collect()
     };
     let code = folders_with(&|name| module::code_file(name).is_some());
-    let is_ignored = |dir: &str| config.ignore.iter().any(|glob| glob.covers(dir));
-    let is_unlisted = |dir: &str| !is_ignored(dir) && !config.layers.iter().any(|layer| layer.value.dir.0.0 == dir);
+    let is_unlisted = |dir: &str| !config.ignores(dir) && !config.declares(dir);
 
     let mut uses = Uses::default();
-    for dir in &code {
-        uses.add(&sources.module(dir, None), sources);
-    }
-    let mut units = Vec::new();
     let (no_roots, settings) = (BTreeSet::new(), RunSettings::default());
+    for dir in &code {
+        let module = sources.module(dir, None);
+        uses.add(&module, sources);
+        if module.of_kind("module").any(|(_, call)| call.get("source").is_some_and(|source| source.text().is_none())) {
+            let mut evaluator = Evaluator::new(sources, &no_roots, dir, &settings);
+            let folders = evaluator.computed_sources();
+            budget.spend(evaluator.findings.steps)?;
+            for folder in folders {
+                budget.spend(uses.add_computed_call(dir, &folder, &code))?;
+            }
+        }
+    }
+    let links =
+        tree.iter().filter(|(file, entry)| matches!(entry.kind, Kind::Link(_)) && environments::holds_values(file));
+    uses.shared_files.extend(
+        links.filter_map(|(link, _)| tree.resolve(link).target.filter(|it| path::parent(it) != path::parent(link))),
+    );
+    let mut units = Vec::new();
     for dir in folders_with(&|name| UNIT_FILES.contains(&name)) {
         let mut evaluator = Evaluator::new(sources, &no_roots, dir, &settings);
         let outline = evaluator.outline();
@@ -89,7 +102,7 @@ pub fn find(
         if is_scaffolding && is_unlisted(dir) {
             notes.push(format!("`{dir}` is skipped as it lies among templates; list it under `layers` in .terrace.yml if it is deployed"));
         }
-        !is_scaffolding && !is_ignored(dir)
+        !is_scaffolding && !config.ignores(dir)
     });
     sources.check()?;
     Ok(roots)
@@ -114,12 +127,29 @@ impl Uses {
         self.called.extend(folders.filter(|folder| folder != from));
     }
 
+    /// Records the folders among `code` that a computed source, whose unknown parts are wildcards, may lead to from the
+    /// folder `from`. Returns how many it looked at.
+    fn add_computed_call(&mut self, from: &str, source: &str, code: &BTreeSet<&str>) -> usize {
+        let start = source.split(WILDCARD).next().unwrap_or_default();
+        // A source such as `../${name}` would take in every root beside the caller.
+        if source.contains(WILDCARD)
+            && from.starts_with(start)
+            && path::segments(from).count() <= path::segments(source).count()
+        {
+            return 0;
+        }
+        let near = Vec::from_iter(code.range(start..).take_while(|dir| dir.starts_with(start)));
+        self.called
+            .extend(near.iter().filter(|dir| ***dir != *from && may_equal(source, dir)).map(|dir| dir.to_string()));
+        near.len()
+    }
+
     /// Whether a module is deployed by itself. The signs are a backend, or else a provider in a module that nothing
     /// uses.
     fn is_root(&self, module: &Module, sources: &Sources<'_>) -> bool {
         let dir = &module.dir;
         let has_own_settings = || {
-            sources.tree.children(dir).any(|file| {
+            sources.tree.children(dir).filter(|file| !self.shared_files.contains(*file)).any(|file| {
                 [".tfvars", ".tfvars.json", ".tfbackend", "backend.hcl", ".lock.hcl"]
                     .iter()
                     .any(|end| file.ends_with(end))
@@ -139,7 +169,11 @@ impl Uses {
             }
             None => {
                 // A file that cannot be parsed may be the one with the backend.
-                let may_be_root = module.of_kind("provider").next().is_some() || !module.problems.is_empty();
+                let is_own = |file: &str| {
+                    !self.shared_files.contains(file) || has_own_settings() || environments::from_path(dir).is_some()
+                };
+                let may_be_root =
+                    module.of_kind("provider").any(|(file, _)| is_own(file)) || !module.problems.is_empty();
                 may_be_root && !only_serves_others && !self.called.contains(dir) && !has_segment(dir, &NOT_DEPLOYED)
             }
         }

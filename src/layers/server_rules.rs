@@ -69,6 +69,15 @@ impl BackendEnv {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    /// Whether a variable stands in for this setting of a backend.
+    pub(super) fn supplies(&self, setting: &str) -> bool {
+        match setting {
+            "address" => self.get("TF_HTTP_ADDRESS").is_some(),
+            "conn_str" => ["PG_CONN_STR", "PGDATABASE", "PGHOST"].iter().any(|name| self.get(name).is_some()),
+            _ => false,
+        }
+    }
+
     /// Whether `init` gets backend settings that Terrace does not follow.
     pub(super) fn may_configure_backend(&self) -> bool {
         ["TF_CLI_ARGS", "TF_CLI_ARGS_init"]

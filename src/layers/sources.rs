@@ -30,6 +30,8 @@ pub struct Sources<'a> {
     modules: HashMap<(String, Option<Engine>), Rc<Module>>,
     /// What data files hold, by path.
     pub data: HashMap<(String, Format), Value>,
+    /// The `values` that Terragrunt's stacks give each folder that they generate.
+    pub values: HashMap<String, Value>,
     /// The compiled patterns of `fileset` calls. None for a pattern that is invalid or too large.
     pub globs: HashMap<String, Option<globset::GlobMatcher>>,
     /// The size of all files parsed so far, which `MAX_TOTAL_BYTES` limits.
@@ -46,6 +48,7 @@ impl<'a> Sources<'a> {
             scripts: HashMap::new(),
             modules: HashMap::new(),
             data: HashMap::new(),
+            values: HashMap::new(),
             globs: HashMap::new(),
             bytes: 0,
             failure: None,
@@ -71,7 +74,7 @@ impl<'a> Sources<'a> {
             None => {
                 let Some(bytes) = self.read_blob(path, &entry.oid) else { return unreadable() };
                 let source = Arc::new(Source::parse(&bytes, format));
-                PARSED.put(key.clone(), source.clone(), bytes.len() + 256);
+                PARSED.put(key.clone(), source.clone(), source.bytes + 256);
                 source
             }
         };

@@ -95,6 +95,11 @@ impl Address {
         self.kind == "local" && (!self.key.starts_with('/') || !self.key[1..].starts_with(|c: char| c.is_ascii()))
     }
 
+    /// Whether the state is a hosted workspace's, whose name the backend's own settings give or leave open.
+    pub fn is_hosted(&self) -> bool {
+        self.kind == "remote"
+    }
+
     /// Whether the address names exactly one state outside the checkout, with no unknown part.
     pub fn is_complete(&self) -> bool {
         !self.is_local() && self.store.iter().chain([&self.key]).all(|part| !part.contains(WILDCARD))
@@ -102,16 +107,9 @@ impl Address {
 
     /// A note for the user if the address is not complete.
     pub fn advice(&self) -> Option<&'static str> {
-        match self.kind.as_str() {
-            _ if self.is_complete() || self.is_local() => None,
-            "" => None,
-            "remote" if self.key.contains(WILDCARD) => {
-                Some("its backend has several workspaces; list them under `layers` in .terrace.yml")
-            }
-            _ => Some(
-                "its backend does not say in full where the state is; if no variable of the server does, add a `backend_config` rule to .terrace.yml",
-            ),
-        }
+        (!self.is_complete() && !self.is_local() && !self.kind.is_empty()).then_some(
+            "its backend does not say in full where the state is; if no variable of the server does, add a `backend_config` rule to .terrace.yml",
+        )
     }
 
     /// The key under which the layer's locks and history are stored. An incomplete address may stand for any state, so

@@ -52,6 +52,7 @@ impl Runner {
             self.session(workspace, &layer.dir, &layer.settings, toolchain, credentials.clone(), stop.clone())?;
         session.mark_repository_root().await?;
         let prepare = async {
+            session.generate_stack(layer).await?;
             for hook in &layer.settings.before_init {
                 session.hook("before_init", hook).await?;
             }

@@ -7,7 +7,7 @@ use anyhow::Context as _;
 use semver::Version;
 
 use super::{Error, Output, Session, files::write_within, versions::Release};
-use crate::run::Cause;
+use crate::{layers::Layer, run::Cause};
 
 /// The first version in which `terragrunt run` is no experiment.
 const OLDEST: Version = Version::new(0, 77, 22);
@@ -49,6 +49,15 @@ impl Session<'_> {
             write_within(run, &git, "HEAD", b"ref: refs/heads/main\n")
         });
         Ok(mark.await.context("marking the repository's root")?)
+    }
+
+    /// Has Terragrunt generate the layer's folder, if the layer is a unit of a stack.
+    pub(super) async fn generate_stack(&self, layer: &Layer) -> Result<(), Error> {
+        let (Some(stack), Some(terragrunt)) = (&layer.stack, &self.toolchain.terragrunt) else { return Ok(()) };
+        let mut in_stack = self.clone();
+        in_stack.dir = self.workspace.code().join(&stack.dir).components().collect();
+        let output = in_stack.command(&terragrunt.path).args(["stack", "generate"]).run().await?;
+        self.expect_success(output, Cause::Setup).map(drop)
     }
 
     /// From now on the engine itself is started, in `working_dir`, with the same var files.

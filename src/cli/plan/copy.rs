@@ -30,6 +30,9 @@ pub async fn layer(checkout: &WorkingTree, layer: &Layer, workspace: &Workspace)
         ensure!(!content.starts_with(LFS_POINTER), "{path} is only a Git LFS pointer; run `git lfs pull`");
         fs::write(code.join(path), content)?;
     }
+    if layer.stack.is_some() {
+        return Ok(());
+    }
     for entry in fs::read_dir(root.join(&layer.dir))? {
         let entry = entry?;
         let copy = code.join(&layer.dir).join(entry.file_name());

@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 use values::{Folder, Name};
 
-use super::selector::Glob;
+use super::{ToolFile, selector::Glob};
 
 /// Terrace's settings for one repository.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -36,6 +36,9 @@ pub struct Config {
     #[serde(deserialize_with = "or_empty")]
     #[schemars(with = "Option<Vec<Rule>>")]
     pub(super) rules: Vec<Spanned<Rule>>,
+    /// The files of other tools in the same commit, which count as part of the rules.
+    #[serde(skip)]
+    pub tool_files: Vec<ToolFile>,
 }
 
 /// One layer.
@@ -88,6 +91,19 @@ impl Config {
             }
         }
         Ok(config)
+    }
+
+    pub fn with_tool_files(self, tool_files: Vec<ToolFile>) -> Self {
+        Self { tool_files, ..self }
+    }
+
+    pub(super) fn ignores(&self, dir: &str) -> bool {
+        self.ignore.iter().any(|glob| glob.covers(dir))
+    }
+
+    /// Whether an entry under `layers` is for this folder.
+    pub(super) fn declares(&self, dir: &str) -> bool {
+        self.layers.iter().any(|layer| layer.value.dir.0.0 == dir)
     }
 
     /// The JSON Schema, for editors.

@@ -141,6 +141,20 @@ impl Rule {
         self.selectors.as_ref().is_none_or(|selectors| selectors.iter().any(|selector| selector.matches(layer)))
     }
 
+    /// Whether the rule says which var files or which workspace the layer has. `is_one_of_several` is for a layer that is
+    /// one of its folder's environments, where a backend config says as much.
+    pub(in crate::layers) fn settles(&self, layer: &Layer, is_one_of_several: bool) -> bool {
+        // Such a rule waits for environments to be found.
+        let is_usable = |name: &Text<Name>| layer.environment.is_some() || !name.0.0.contains("{environment}");
+        let gives_flags = |(name, value): (&String, &String)| {
+            name == "TF_WORKSPACE" || (name.starts_with("TF_CLI_ARGS") && value.contains("-var-file"))
+        };
+        self.var_files.as_ref().is_some_and(|files| files.iter().all(is_usable))
+            || self.workspace.as_ref().is_some_and(is_usable)
+            || (is_one_of_several && self.backend_config.is_some())
+            || self.env.as_ref().is_some_and(|env| env.0.iter().any(gives_flags))
+    }
+
     /// The rule's `inputs` globs, with the layer's `{dir}` and `{environment}` filled in. None if the rule has no
     /// `inputs`.
     pub(in crate::layers) fn inputs_of(&self, layer: &Layer) -> Option<Vec<Glob>> {

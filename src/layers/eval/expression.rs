@@ -130,6 +130,9 @@ impl Evaluator<'_, '_> {
                 _ => Value::text("."),
             },
             ("terraform" | "tofu", "workspace") => self.workspace().map_or(Value::Unknown, Value::text),
+            ("values", _) if matches!(scope.kind, ScopeKind::Terragrunt(_)) => {
+                self.sources.values.get(&self.dir).map_or(Value::Unknown, |values| values.get(first))
+            }
             ("include", _) => return self.included(steps, at),
             ("feature", _) if self.branches == Branches::Decided => self.feature(at.scope, first),
             ("module", _) => return self.module_output(first, rest, at),

@@ -11,7 +11,7 @@ use super::{
     Branches, CHECKOUT, Evaluator, OriginChain, Position, UnitSource, Value, WILDCARD, may_equal, with_origin,
 };
 use crate::layers::{
-    Fault, Kind,
+    Fault, Kind, Problem,
     hcl::{Expr, Format, ParseProblem, TOP},
     module::Module,
     path,
@@ -62,6 +62,7 @@ impl Evaluator<'_, '_> {
             match problem {
                 ParseProblem::TooLarge => self.fault(Fault::TooComplex { path: file.to_string() }),
                 ParseProblem::Syntax => {
+                    self.findings.problems.insert(Problem::SyntaxError { path: file.to_string() });
                     self.note(format!("`{file}` cannot be parsed, so every file in its folder counts as an input"))
                 }
             }
@@ -100,6 +101,7 @@ impl Evaluator<'_, '_> {
         let (why, bases) = (self.origin_at(&format!("{function}()"), at), self.scopes[at.scope].bases.clone());
         let mut contents = Vec::from_iter(file.may_be_null().then_some(Value::Null));
         for text in file.texts() {
+            self.note_choice(&text, &bases);
             if text.contains(WILDCARD) {
                 self.read_pattern(&text, at, &why);
                 contents.push(Value::Unknown);

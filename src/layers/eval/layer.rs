@@ -10,7 +10,7 @@ use super::{
     Evaluator, Findings, OriginChain, Position, Purpose, ScopeKind, Value, functions::merge, value::Shape, with_origin,
 };
 use crate::layers::{
-    BackendEnv, Engine, TOOL_VERSIONS, Tool,
+    BackendEnv, Engine, Problem, TOOL_VERSIONS, Tool, backend_keys,
     hcl::{Expr, Format, PathHint},
     layer::CHECKS_RULE,
     module::{Module, is_automatic_var_file, is_local_source},
@@ -30,6 +30,7 @@ impl Evaluator<'_, '_> {
             let module = self.sources.module(&self.dir, self.settings.engine);
             let scope = self.root(module, Rc::new([self.dir.clone()]), Vec::new(), None);
             self.findings.address = self.backend_of(scope);
+            self.find_unset_variables(scope);
         }
         self.pin_files();
         self.commands();
@@ -49,9 +50,23 @@ impl Evaluator<'_, '_> {
         self.findings
     }
 
-    /// Evaluates the root module and returns its scope. The module's var files, in the engine's order, outrank
-    /// `variables`.
+    /// Evaluates the root module and returns its scope.
     pub(super) fn root(
+        &mut self,
+        module: Rc<Module>,
+        bases: Rc<[String]>,
+        variables: Vec<Value>,
+        why: OriginChain,
+    ) -> usize {
+        let scope = self.open_root(module, bases, variables, why);
+        if matches!(self.purpose, Purpose::Inputs) {
+            self.visit(scope);
+        }
+        scope
+    }
+
+    /// Makes the root module's scope. The module's var files, in the engine's order, outrank `variables`.
+    pub(super) fn open_root(
         &mut self,
         module: Rc<Module>,
         bases: Rc<[String]>,
@@ -84,20 +99,21 @@ impl Evaluator<'_, '_> {
             self.follow(&path::child(base, ".terraform.lock.hcl"), &None);
         }
         self.scopes[scope].kind = ScopeKind::Root(variables.into());
-        if matches!(self.purpose, Purpose::Inputs) {
-            self.visit(scope);
-        }
         scope
     }
 
     /// Records a var file or backend config as an input, and returns its values. `what` names the kind of file in
     /// notes. A missing file gives None, or an unknown value if a `before_init` command might write the file.
-    pub(super) fn settings_file(&mut self, file: &str, what: &str, at: &Position) -> Option<Value> {
+    pub(super) fn settings_file(&mut self, file: &str, what: &'static str, at: &Position) -> Option<Value> {
         let real = self.follow(file, &with_origin(what.to_owned(), &None)).filter(|real| self.tree.get(real).is_some());
         let shown = path::join(".", file).unwrap_or_else(|| file.to_owned());
         let Some(real) = real else {
+            if self.settings.before_init.is_empty() {
+                self.findings.problems.insert(Problem::MissingFile { role: what, path: shown });
+                return None;
+            }
             self.note(format!("the {what} `{shown}` is not in the repository"));
-            return (!self.settings.before_init.is_empty()).then_some(Value::Unknown);
+            return Some(Value::Unknown);
         };
         let values = self.var_file(&real, at);
         if values.shape() != Some(Shape::Map) {
@@ -136,10 +152,31 @@ impl Evaluator<'_, '_> {
                 None => self.settings_file(&path::child(&self.dir, item), "backend config", at),
             });
         }
-        let address = Address::new(kind, &merge(&parts, true), self.workspace());
+        let settings = merge(&parts, true);
+        self.find_missing_parts(kind, &settings);
+        let address = Address::new(kind, &settings, self.workspace());
         // The location leaves out the first part, `from_env`: `backend_env` holds the same variables, or the server's
         // that outrank them.
         address.located(&merge(&parts[1..], true), self.workspace(), &self.backend_env)
+    }
+
+    /// Records as a problem what the backend is sure to lack.
+    fn find_missing_parts(&mut self, kind: &str, settings: &Value) {
+        if !self.settings.before_init.is_empty() || self.backend_env.may_configure_backend() {
+            return;
+        }
+        let is_missing = |key: &&str| match *key {
+            // A connection string holds a password, and so is expected from the server.
+            "conn_str" => false,
+            "workspaces" if self.workspace().is_some() => false,
+            _ => !self.backend_env.supplies(key) && settings.get(key).texts().iter().all(|text| text.is_empty()),
+        };
+        let missing: Vec<_> = backend_keys::required(kind).iter().copied().filter(is_missing).collect();
+        self.findings.problems.extend((!missing.is_empty()).then_some(Problem::IncompleteBackend(missing)));
+        let workspaces = settings.get("workspaces");
+        if workspaces.shape().is_some() && matches!(workspaces.get("name"), Value::Null) && self.workspace().is_none() {
+            self.findings.problems.insert(Problem::UnknownWorkspace);
+        }
     }
 
     /// Records the files that pin versions. Of each file name, the nearest one above the layer applies.
@@ -173,9 +210,21 @@ impl Evaluator<'_, '_> {
         let commands = settings.before_init.iter().map(|words| ("`before_init` rule", words));
         let commands = commands.chain(settings.after_apply.iter().map(|words| ("`after_apply` rule", words)));
         for (rule, words) in commands.chain(checks.map(|words| (CHECKS_RULE, words))) {
+            self.find_missing_program(words);
             let words = Value::unordered(words.iter().map(|word| Value::text(word)));
             let folders = [self.dir.clone()];
             self.follow_mentions(&words, PathHint::Command, &folders, &with_origin(rule.to_owned(), &None));
+        }
+    }
+
+    /// Records as a problem a command's program that is given by a path, and is not there. Only the first `before_init`
+    /// command is sure to run before anything could have made it.
+    fn find_missing_program(&mut self, words: &[String]) {
+        let is_first = self.settings.before_init.first().is_none_or(|first| first == words);
+        let program = words.first().filter(|word| is_first && is_local_source(word));
+        let Some(path) = program.and_then(|word| path::join(&self.dir, word)) else { return };
+        if self.tree.resolve(&path).target.is_some_and(|real| self.tree.get(&real).is_none()) {
+            self.findings.problems.insert(Problem::MissingFile { role: "program", path });
         }
     }
 

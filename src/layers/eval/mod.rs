@@ -5,6 +5,7 @@
 //! An expression is evaluated only if it can lead to a file or a state, and only as far as the repository decides its
 //! value. Whatever stays unknown becomes a wildcard, so the result errs towards too many inputs and never too few.
 
+mod choices;
 mod conditions;
 mod expression;
 mod files;
@@ -13,6 +14,7 @@ mod hints;
 mod layer;
 pub mod powers;
 mod scripts;
+mod stack;
 mod terraform;
 mod terragrunt;
 mod unit;
@@ -26,12 +28,14 @@ use std::{
     sync::Arc,
 };
 
+pub use choices::Choices;
+pub use stack::{Component, GENERATED, STACK_FILE};
 pub use terragrunt::UNIT_FILES;
 pub use unit_options::{Exclusion, UnitOptions};
 pub use value::{Value, WILDCARD, may_equal};
 
 use super::{
-    BackendEnv, Dependencies, Entry, Fault, RunSettings, Tree, layer::Origin, module::Module, powers::Downloads,
+    BackendEnv, Dependencies, Entry, Fault, Problem, RunSettings, Tree, layer::Origin, module::Module, powers::Downloads,
     sources::Sources, state::Address,
 };
 
@@ -73,6 +77,8 @@ pub struct Evaluator<'a, 's> {
     searched: HashSet<String>,
     /// How many calls of `eval` are under way, which is limited to protect the stack.
     depth: usize,
+    /// Set while the evaluation only looks for what the code picks by a parameter.
+    choices: Option<Choices>,
     pub findings: Findings,
 }
 
@@ -122,6 +128,9 @@ pub struct Findings {
     pub notes: BTreeSet<String>,
     /// Problems that keep the layer from being applied.
     pub faults: Vec<Fault>,
+    pub problems: BTreeSet<Problem>,
+    /// Whether any of the layer's modules refers to `terraform.workspace`.
+    pub uses_workspace: bool,
     pub steps: usize,
 }
 
@@ -212,6 +221,7 @@ impl<'a, 's> Evaluator<'a, 's> {
             independent_modules: HashSet::new(),
             searched: HashSet::new(),
             depth: 0,
+            choices: None,
             findings: Findings::default(),
         };
         if let Some(real) = evaluator.follow(dir, &None) {

@@ -24,9 +24,7 @@ impl Evaluator<'_, '_> {
         if self.visited.insert(module.dir.clone()) {
             self.findings.dependencies.add_module(&module);
         }
-        if module.uses_workspace && self.workspace().is_none() {
-            self.note("it uses `terraform.workspace`, but only the default workspace is planned; list the others under `layers` in .terrace.yml".into());
-        }
+        self.findings.uses_workspace |= module.uses_workspace;
         for (index, (file, block)) in module.blocks.iter().enumerate() {
             if !self.spend(1 + block.attributes.len() / 8) {
                 return;
@@ -60,6 +58,19 @@ impl Evaluator<'_, '_> {
         if !self.scopes[scope].used_arguments && matches!(self.scopes[scope].kind, ScopeKind::Called { .. }) {
             self.independent_modules.insert(module.dir.clone());
         }
+    }
+
+    /// The folders that the module in this evaluator's folder may call through a computed `source`. An unknown part of
+    /// one is a wildcard.
+    pub fn computed_sources(&mut self) -> Vec<String> {
+        let module = self.sources.module(&self.dir, None);
+        let scope = self.open_root(module.clone(), [self.dir.clone()].into(), Vec::new(), None);
+        let mut folders = Vec::new();
+        for (file, call) in module.of_kind("module") {
+            let sources = self.attribute(call, "source", &Position::new(scope, file)).texts();
+            folders.extend(sources.iter().filter(|it| is_local_source(it)).filter_map(|it| path::join(&self.dir, it)));
+        }
+        folders
     }
 
     /// Evaluates the attributes that the parser flagged as reading files. Evaluating one records its files as inputs,

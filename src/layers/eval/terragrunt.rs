@@ -11,6 +11,7 @@ use super::{Evaluator, OriginChain, Position, ScopeKind, Value, WILDCARD, absolu
 use crate::layers::{
     Fault,
     hcl::{Block, Expr, ParseProblem, PathHint, TOP},
+    parameters::has_parameter,
     path,
 };
 
@@ -36,7 +37,7 @@ impl Evaluator<'_, '_> {
     }
 
     /// Makes scopes for a file and the files that it includes. Returns those of the includes, and last the file's own.
-    fn open_file(&mut self, file: &str, why: OriginChain) -> Vec<usize> {
+    pub(super) fn open_file(&mut self, file: &str, why: OriginChain) -> Vec<usize> {
         let dir: Rc<str> = path::parent(file).into();
         let mut context = Context { dir: dir.clone(), included_from: None, includes: Rc::new([]) };
         let own = self.open_config(file, context.clone(), why.clone());
@@ -209,17 +210,20 @@ impl Evaluator<'_, '_> {
             ("path_relative_to_include", _) => Value::text(&path::relative(parent, dir)),
             ("path_relative_from_include", _) => Value::text(&path::relative(dir, parent)),
             ("find_in_parent_folders", []) => self.find_above(dir, UNIT_FILES[0]).unwrap_or(Value::Null),
-            ("find_in_parent_folders", [file, fallback @ ..]) => file.map_text(|file| match file.contains(WILDCARD) {
-                true => Value::any(
-                    path::upwards(dir)
-                        .skip(1)
-                        .filter_map(|above| path::join(above, file))
-                        .map(|candidate| absolute(&candidate)),
-                ),
-                false => self.find_above(dir, file).or(fallback.first().cloned()).unwrap_or(Value::Null),
-            }),
+            ("find_in_parent_folders", [file, fallback @ ..]) => {
+                file.map_text(|file| match file.contains(WILDCARD) || has_parameter(file) {
+                    true => Value::any(
+                        path::upwards(dir)
+                            .skip(1)
+                            .filter_map(|above| path::join(above, file))
+                            .map(|candidate| absolute(&candidate)),
+                    ),
+                    false => self.find_above(dir, file).or(fallback.first().cloned()).unwrap_or(Value::Null),
+                })
+            }
             ("get_env", [_, fallback @ ..]) => {
                 let set = label.as_deref().and_then(|name| self.settings.env.get(name)).map(|value| Value::text(value));
+                let set = set.or_else(|| self.parameter_for(label.as_deref()?, fallback.first()));
                 if let Some(name) = label.filter(|_| set.is_none() && fallback.is_empty()) {
                     self.note(format!("`get_env(\"{name}\")` is not known; if it chooses a file and is no secret, set it in an `env` rule"));
                 }

@@ -44,12 +44,7 @@ impl Evaluator<'_, '_> {
     /// Evaluates the unit's configuration and then the module that it runs, and adds the results to `self.findings`.
     pub(super) fn unit(&mut self) {
         let (dir, scopes) = (self.dir.clone(), self.unit_scopes());
-        let mut variables: Vec<_> = scopes.iter().map(|scope| self.configure(*scope).get("inputs")).collect();
-        for (at, block) in self.blocks(&scopes, "terraform") {
-            for (_, extra) in block.all("extra_arguments").flat_map(Expr::entries) {
-                variables.extend(self.extra_var_files(extra, &at));
-            }
-        }
+        let variables = self.unit_variables(&scopes);
         self.unit_dependencies(&scopes);
 
         self.unit_source = self.follow_source(&scopes);
@@ -61,6 +56,17 @@ impl Evaluator<'_, '_> {
         let root = self.root(Rc::new(module), bases.clone(), variables, why);
         self.hooks(&scopes, &bases);
         self.findings.address = self.unit_backend(&scopes).or_else(|| self.backend_of(root));
+    }
+
+    /// The maps that set the unit's variables, from its `inputs` and its var files. Later maps win.
+    pub(super) fn unit_variables(&mut self, scopes: &[usize]) -> Vec<Value> {
+        let mut variables: Vec<_> = scopes.iter().map(|scope| self.configure(*scope).get("inputs")).collect();
+        for (at, block) in self.blocks(scopes, "terraform") {
+            for (_, extra) in block.all("extra_arguments").flat_map(Expr::entries) {
+                variables.extend(self.extra_var_files(extra, &at));
+            }
+        }
+        variables
     }
 
     /// Finds where the unit's code comes from, and records that as a local module or a remote dependency.

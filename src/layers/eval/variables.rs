@@ -2,8 +2,13 @@
 //! module gets them from var files and the like, and a called module from its `module` block. A scope is one use of a
 //! module, given by its index.
 
+use std::collections::HashSet;
+
 use super::{Evaluator, Position, ScopeKind, Value};
-use crate::layers::hcl::Expr;
+use crate::layers::{
+    Problem,
+    hcl::{Block, Expr},
+};
 
 impl Evaluator<'_, '_> {
     /// The value of `var.<name>`: what was given, or else the default, converted to the variable's type.
@@ -36,6 +41,30 @@ impl Evaluator<'_, '_> {
                 None => value,
             }
         })
+    }
+
+    /// Records as a problem the root module's variables that are sure to have no value. Secrets are expected from the
+    /// server, and a hook may write any variable.
+    pub(super) fn find_unset_variables(&mut self, scope: usize) {
+        let module = self.scopes[scope].module.clone();
+        let has_flags = self.settings.env.keys().any(|name| name.starts_with("TF_CLI_ARGS"));
+        if has_flags || !self.settings.before_init.is_empty() || !module.problems.is_empty() {
+            return;
+        }
+        let is_secret = |block: &Block| {
+            ["sensitive", "ephemeral"].iter().any(|it| block.get(it).and_then(Expr::text) == Some("true"))
+        };
+        let ScopeKind::Root(maps) = &self.scopes[scope].kind else { return };
+        let Some(given) =
+            maps.iter().flat_map(Value::entries).map(|(name, _)| name.known()).collect::<Option<HashSet<_>>>()
+        else {
+            return;
+        };
+        let required =
+            module.of_kind("variable").map(|(_, it)| it).filter(|it| it.get("default").is_none() && !is_secret(it));
+        let unset: Vec<_> =
+            required.map(Block::label).filter(|name| !given.contains(*name)).map(str::to_owned).collect();
+        self.findings.problems.extend((!unset.is_empty()).then_some(Problem::UnsetVariables(unset)));
     }
 
     /// The values that may have been given for a variable. The last value is null if possibly none was given.

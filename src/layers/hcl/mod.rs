@@ -3,17 +3,27 @@
 //! noted.
 
 mod json;
+mod lookups;
 mod native;
 mod operators;
 mod prune;
 
 use std::sync::Arc;
 
+use lookups::Lookup;
 use native::Operators;
 pub use native::UNPARSED_TEMPLATE;
 pub use prune::{PathHint, is_file_function};
 
-use super::MAX_FILE_BYTES;
+use super::{MAX_FILE_BYTES, backend_keys};
+
+/// A larger file is not taken for a backend's settings.
+const MAX_BACKEND_CONFIG_BYTES: usize = 32 << 10;
+/// A larger script or Makefile is not read for the engine's commands.
+const MAX_COMMANDS_BYTES: usize = 512 << 10;
+/// A script, Makefile or workflow has one of these if it can say anything about a layer.
+const COMMAND_SIGNS: [&str; 7] =
+    ["var-file", "backend-config", "workspace select", "workspace new", "TF_WORKSPACE", "dflook/", "include "];
 
 /// How a file is parsed. Terraform code is also pruned: the arguments that cannot lead to a file or a state are
 /// dropped.
@@ -34,6 +44,12 @@ pub enum Format {
     Template,
     /// A version manager's list of tools.
     Tools,
+    /// Any file, which is parsed as HCL only if it may hold a backend's settings.
+    BackendConfig,
+    /// Plain text, such as a file that a Makefile includes.
+    Text,
+    /// Plain text, which is kept only if it may give the engine a var file, a backend config or a workspace.
+    Commands,
 }
 
 /// One file, parsed. What lies outside any block is in a block of the kind `TOP`.
@@ -44,6 +60,7 @@ pub struct Source {
     pub unpruned: Vec<Arc<Block>>,
     pub problem: Option<ParseProblem>,
     pub uses_workspace: bool,
+    pub lookups: Vec<Lookup>,
     /// The length of the file's text.
     pub bytes: usize,
 }
@@ -122,13 +139,32 @@ pub struct For {
     pub condition: Option<Expr>,
 }
 
+impl Format {
+    /// Most files that are opened in search of evidence hold none, which a look at their text tells.
+    fn is_worth_reading(self, text: &str) -> bool {
+        match self {
+            Self::BackendConfig => {
+                let sets_key = |line: &str| backend_keys::all().any(|key| line.trim_start().starts_with(key));
+                text.len() <= MAX_BACKEND_CONFIG_BYTES && text.lines().any(sets_key)
+            }
+            Self::Text => text.len() <= MAX_COMMANDS_BYTES,
+            Self::Commands => text.len() <= MAX_COMMANDS_BYTES && COMMAND_SIGNS.iter().any(|sign| text.contains(sign)),
+            _ => true,
+        }
+    }
+}
+
 impl Source {
     pub fn parse(bytes: &[u8], format: Format) -> Self {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        if !format.is_worth_reading(&text) {
+            return Self::unparsed(ParseProblem::Syntax);
+        }
         let mut source = match format {
             _ if bytes.len() > MAX_FILE_BYTES => native::guess(&text, ParseProblem::TooLarge),
             Format::Code | Format::Override => native::parse(&text, Operators::Opaque),
-            Format::Hcl => native::parse(&text, Operators::Parsed),
+            Format::Text | Format::Commands => Self::of_value(Expr::Text(text.replace("\r\n", "\n"))),
+            Format::Hcl | Format::BackendConfig => native::parse(&text, Operators::Parsed),
             Format::CodeJson | Format::OverrideJson | Format::HclJson => json::parse(&text),
             Format::Json => json::data(serde_json::from_str(&text).ok()),
             Format::Yaml => json::data(serde_saphyr::from_str(&text).ok()),
@@ -144,8 +180,13 @@ impl Source {
         source.bytes = bytes.len();
         if matches!(format, Format::Code | Format::CodeJson | Format::Override | Format::OverrideJson) {
             let mut values = source.blocks.iter().flat_map(|block| &block.attributes).map(|attribute| &attribute.value);
+            // The operands of a comparison are not kept.
+            let is_compared = ["terraform.workspace ==", "terraform.workspace !="].iter().any(|it| text.contains(it));
             source.uses_workspace =
-                values.any(|value| value.contains(&|part| part.refers_to("terraform", "workspace")));
+                is_compared || values.any(|value| value.contains(&|part| part.refers_to("terraform", "workspace")));
+            if source.uses_workspace || text.contains("[local.") || text.contains("lookup(") {
+                source.lookups = lookups::find(&source.blocks);
+            }
         }
         source.unpruned = source.blocks.clone();
         if matches!(format, Format::Code | Format::CodeJson) {

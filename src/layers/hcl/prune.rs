@@ -54,9 +54,9 @@ pub fn is_kept_whole(block: &Block) -> bool {
 pub fn keep(block: &mut Block) -> bool {
     match block.kind.as_str() {
         "variable" | "output" => {
-            block
-                .attributes
-                .retain(|attribute| attribute.reads || matches!(&*attribute.name, "default" | "type" | "value"));
+            block.attributes.retain(|attribute| {
+                attribute.reads || matches!(&*attribute.name, "default" | "type" | "value" | "sensitive" | "ephemeral")
+            });
             true
         }
         kind => {
