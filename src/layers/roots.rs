@@ -1,7 +1,10 @@
 //! Finds the folders that are deployed, which are root modules and Terragrunt units, and tells them from called
 //! modules, examples and templates. Each such root becomes one or more of the layers that Terrace plans and applies.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+};
 
 use super::{
     Config, DiscoveryError, Kind, RunSettings,
@@ -138,9 +141,11 @@ impl Uses {
         {
             return 0;
         }
-        let near = Vec::from_iter(code.range(start..).take_while(|dir| dir.starts_with(start)));
+        let near = Vec::from_iter(
+            code.range::<str, _>((Bound::Included(start), Bound::Unbounded)).take_while(|dir| dir.starts_with(start)),
+        );
         self.called
-            .extend(near.iter().filter(|dir| ***dir != *from && may_equal(source, dir)).map(|dir| dir.to_string()));
+            .extend(near.iter().filter(|dir| ***dir != from && may_equal(source, dir)).map(|dir| dir.to_string()));
         near.len()
     }
 

@@ -101,7 +101,7 @@ async fn choose(checkout: &WorkingTree, args: &Args) -> anyhow::Result<Vec<Selec
     };
     selected.retain(|it| selectors.is_empty() || selectors.iter().any(|selector| selector.matches(&it.layer)));
     // A layer's faults are shown with its plan.
-    super::layers::print_notes(&checkout, &catalog, std::iter::empty());
+    super::layers::print_notes(checkout, &catalog, std::iter::empty());
     Ok(selected)
 }
 

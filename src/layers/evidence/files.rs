@@ -6,6 +6,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    ops::Bound,
     rc::Rc,
 };
 
@@ -230,7 +231,10 @@ impl<'a, 's> Search<'a, 's> {
     fn share(&mut self, file: &str, role: Role, above: &str) -> Vec<Assigned> {
         let Some(keys) = self.keys(file, role).filter(|keys| !keys.is_empty()) else { return Vec::new() };
         let prefix = path::child(above, "");
-        let below = self.roots.range(prefix.as_str()..).take_while(|(dir, _)| dir.starts_with(&prefix));
+        let below = self
+            .roots
+            .range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded))
+            .take_while(|(dir, _)| dir.starts_with(&prefix));
         let fitting = below.filter_map(|(_, root)| Some((root, candidate(file, &keys, role, root, Place::Shared)?)));
         let fitting = Vec::from_iter(fitting);
         let is_for_them = match role {

@@ -59,7 +59,7 @@ fn environments_need_states_of_their_own_even_if_the_address_is_not_known() {
     let unknown = repo().file("a/main.tf", OPEN_BACKEND).file("b/main.tf", OPEN_BACKEND);
     assert_eq!(unknown.layer("a").faults, []);
     assert_ne!(unknown.layer("a").state, unknown.layer("b").state);
-    assert!(unknown.layer("a").has_note("backend_config"));
+    assert_eq!(unknown.layer("a").problems, [Problem::IncompleteBackend(vec!["key"])]);
 }
 
 #[test]
@@ -92,15 +92,6 @@ fn a_file_that_does_not_parse_hides_neither_its_layer_nor_its_modules() {
 }
 
 #[test]
-fn var_files_that_are_kept_elsewhere_are_only_suggested() {
-    let layer =
-        repo().root("roots/dns", "").files("values/prod/dns.tfvars values/prod/common.tfvars").layer("roots/dns");
-
-    assert!(layer.settings.var_files.is_empty());
-    assert!(layer.has_note("var_files: [/values/prod/common.tfvars, /values/prod/dns.tfvars]"));
-}
-
-#[test]
 fn what_a_layer_takes_from_outside_is_listed() {
     let required = "terraform {\n required_version = \">= 1.6\"\n required_providers {\n aws = { source = \"hashicorp/aws\", version = \"~> 5.0\" }\n }\n}\n";
     let code = required.to_owned() + &calls("vpc", "acme/vpc/aws", "version = \"2.0.0\"");
@@ -110,17 +101,6 @@ fn what_a_layer_takes_from_outside_is_listed() {
     assert_eq!(providers.first().unwrap().constraint.as_deref(), Some("~> 5.0"));
     let module = modules.first().unwrap();
     assert_eq!((module.source.as_str(), module.constraint.as_deref()), ("acme/vpc/aws", Some("2.0.0")));
-}
-
-#[test]
-fn var_files_that_are_kept_apart_from_a_root_are_suggested_and_never_assumed() {
-    for file in ["variables/prod/app.tfvars", "environments/prod/prod.tfvars"] {
-        let repo = repo().root("components/app", "variable \"size\" {}\n").files(file);
-
-        let layer = repo.layer("components/app");
-        assert!(layer.notes.iter().any(|note| note.contains(file)), "{:?}", layer.notes);
-        assert!(!layer.inputs.contains(file));
-    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Discovery on repositories that exist only in memory.
 
+mod commands;
 mod config;
+mod evidence;
 mod finding;
 mod hostile;
 mod inputs;
@@ -8,14 +10,19 @@ mod order;
 mod overrides;
 mod powers;
 mod scripts;
+mod stacks;
 mod states;
 mod terragrunt;
+mod tools;
 mod unit_options;
 
 use std::collections::HashMap;
 
 use super::*;
 use crate::common::ids::{Digest, LayerName, Oid};
+
+const EMPTY_BACKEND: &str = "terraform {\n  backend \"s3\" {}\n}\n";
+const VARIABLE: &str = "variable \"size\" {}\n";
 
 #[derive(Clone, Default)]
 struct Repo {
@@ -71,17 +78,36 @@ impl Repo {
         self.file(&path::child(dir, "main.tf"), backend(dir) + code)
     }
 
+    /// Its backend is empty, and it needs the variable `size`.
+    fn open_root(self, dir: &str) -> Self {
+        self.file(&path::child(dir, "main.tf"), EMPTY_BACKEND.to_owned() + VARIABLE)
+    }
+
     fn config(self, yaml: &str) -> Self {
         Self { config: yaml.into(), ..self }
     }
 
     fn discover(&self) -> Result<Catalog, DiscoveryError> {
-        let config = Config::parse(self.config.as_bytes()).unwrap();
+        let tool_file = |(tool, path)| Some(ToolFile::parse(tool, path, &self.blobs[&self.tree.get(path)?.oid]));
+        let tool_files = ToolFile::PATHS.into_iter().filter_map(tool_file).collect();
+        let config = Config::parse(self.config.as_bytes()).unwrap().with_tool_files(tool_files);
         discover(&self.tree, &config, &self.server, &mut |oid| Ok(self.blobs[oid].clone()))
     }
 
     fn names(&self) -> Vec<String> {
         self.discover().unwrap().layers().iter().map(|layer| layer.name.to_string()).collect()
+    }
+
+    /// Each layer as `name var-files | backend-config @workspace`, sorted.
+    fn found(&self) -> Vec<String> {
+        let describe = |layer: &Layer| {
+            let RunSettings { var_files, backend_config, workspace, .. } = layer.settings.clone();
+            let workspace = Vec::from_iter(workspace.map(|name| format!("@{name}")));
+            [vec![layer.name.to_string()], var_files, vec!["|".into()], backend_config, workspace].concat().join(" ")
+        };
+        let mut found = Vec::from_iter(self.discover().unwrap().layers().iter().map(|layer| describe(layer)));
+        found.sort();
+        found
     }
 
     #[track_caller]

@@ -2,7 +2,7 @@
 //! The repository's roots and files tell which values the parameters can have: `-var-file=env/$ENV.tfvars` is one
 //! variant for each such file.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Bound};
 
 use super::engine::{Invocation, change_dir};
 use crate::layers::{
@@ -50,7 +50,11 @@ impl Resolver<'_, '_> {
         let start = invocation.dir.split(is_parameter).next().unwrap_or_default();
         let limit = if has_parameter(&invocation.dir) { usize::MAX } else { 1 };
         let mut found = Vec::new();
-        for (dir, root) in roots.range(start..).take_while(|(dir, _)| dir.starts_with(start)).take(limit) {
+        for (dir, root) in roots
+            .range::<str, _>((Bound::Included(start), Bound::Unbounded))
+            .take_while(|(dir, _)| dir.starts_with(start))
+            .take(limit)
+        {
             *self.steps += 1;
             if let Some(bindings) = bind(&invocation.dir, dir, &Bindings::new()).filter(|it| self.parameters.allow(it))
             {
