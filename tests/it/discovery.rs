@@ -50,3 +50,42 @@ fn a_live_unit_that_is_excluded_keeps_its_resources_and_its_outputs_are_still_re
     world.wait_value("app", "new-v1");
     assert!(!world.state("db").resources().is_empty() && repo.issues("db").is_empty());
 }
+
+#[test]
+fn the_unit_of_a_stack_is_generated_planned_and_applied() {
+    let world = World::create();
+    let stack = |value: &str| {
+        let unit = format!(
+            "unit \"queue\" {{\n  source = \"../units/queue\"\n  path = \"queue\"\n  values = {{ size = \"{value}\" }}\n}}\n"
+        );
+        file("live/terragrunt.stack.hcl", unit)
+    };
+    let unit =
+        "terraform {\n  source = \"${get_repo_root()}/modules/queue\"\n}\n\ninputs = {\n  size = values.size\n}\n";
+    let module = hcl::root("modules/queue", "queue", "var.size").with(hcl::variable("size"));
+    let repo = world.repo(owners(OWNERS) + module + file("units/queue/terragrunt.hcl", unit) + stack("small"));
+
+    let pull = ALICE.opens(&repo, stack("large"));
+    pull.wait_status("live/.terragrunt-stack/queue", "needs approval");
+    BOB.approves(&pull);
+
+    world.wait_value("queue", "large");
+}
+
+#[test]
+fn another_tools_file_counts_as_the_default_branch_has_it() {
+    let world = World::create();
+    let told = |name: &str| {
+        let steps = format!("[init, {{plan: {{extra_args: [-var-file, ../values/{name}.tfvars]}}}}]");
+        file("atlantis.yaml", format!("projects: [{{dir: app}}]\nworkflows: {{default: {{plan: {{steps: {steps}}}}}}}"))
+    };
+    let app = |suffix: &str| hcl::root("app", "app", &format!("\"${{var.size}}{suffix}\"")).with(hcl::variable("size"));
+    let values = [("values/one.tfvars", "size = \"merged\"\n"), ("values/two.tfvars", "size = \"proposed\"\n")];
+    let repo = world.repo(owners(OWNERS) + app("") + told("one") + values);
+
+    let pull = ALICE.opens(&repo, app("!") + told("two"));
+    pull.wait_status("app", "needs approval");
+    BOB.approves(&pull);
+
+    world.wait_value("app", "merged!");
+}

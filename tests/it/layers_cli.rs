@@ -71,7 +71,7 @@ fn a_file_that_does_not_exist_yet_affects_the_layers_whose_patterns_match_it() {
 
     let expected = json!([{
         "name": "my äpp", "dir": "my äpp", "environment": null, "workspace": null, "var_files": [],
-        "backend_config": [], "order": null, "after": [],
+        "backend_config": [], "order": null, "after": [], "evidence": ["code"], "problems": [],
         "reasons": ["users/ana.yml → fileset() in my äpp/main.tf → my äpp"],
     }]);
     assert_eq!(checkout.terrace(&["layers", "--json", "--affected-by", "users/ana.yml"]).json(), expected);
@@ -129,4 +129,73 @@ fn since_lists_the_new_powers_and_not_the_old() {
     ");
     let listed = checkout.terrace(&["layers", "--since", "main", "--json"]).json();
     assert_eq!(listed[0]["new_powers"][1]["kind"], "read");
+}
+
+const EMPTY_BACKEND: &str = "terraform {\n  backend \"s3\" {}\n}\n";
+
+fn unsettled() -> Files {
+    root("spaces", "spaces", "terraform.workspace") + file("partial/main.tf", EMPTY_BACKEND) + layer("sound", "v1")
+}
+
+#[test]
+fn problems_are_shown_with_their_layers_and_fail_only_a_strict_check() {
+    let checkout = Checkout::new(unsettled());
+
+    assert_snapshot!(checkout.terrace(&["layers"]), @"");
+    assert_eq!(checkout.terrace(&["layers", "--json", "sound"]).json()[0]["problems"], json!([]));
+    checkout.terrace(&["check"]).succeeds();
+    assert!(checkout.terrace(&["check", "--strict"]).fails().stderr.contains("2 of 3 layers"));
+}
+
+#[test]
+fn check_fails_on_a_file_that_one_environment_lacks() {
+    let layers = "layers: [{dir: app, environment: dev}, {dir: app, environment: prod}]\n";
+    let checkout = Checkout::new(layer("app", "v1") + file("app/dev.tfvars", ""));
+
+    for (setting, missing) in
+        [("var_files: '{environment}.tfvars'", "app/prod.tfvars"), ("before_init: [[./fill.sh]]", "app/fill.sh")]
+    {
+        checkout.write(config(&format!("{layers}rules: [{{match: app, {setting}}}]")));
+        assert!(checkout.terrace(&["check"]).fails().stderr.contains(&format!("error: a setting names `{missing}`")));
+    }
+}
+
+#[test]
+fn init_writes_the_open_questions_and_another_tools_rules_and_overwrites_nothing() {
+    let told = "
+        automerge: true
+        delete_source_branch_on_merge: true
+        projects: [{dir: sound, terraform_version: v1.9.8, apply_requirements: [approved, mergeable], workflow: loud}]
+        workflows: {loud: {apply: {steps: [apply, {run: ./ring.sh}]}}}
+    ";
+    let checkout = Checkout::new(unsettled() + file("atlantis.yaml", told) + file("sound/old.tfvars", "gone = 1"));
+    let printed = checkout.terrace(&["init", "--stdout"]).succeeds();
+    assert_snapshot!(printed, @"");
+
+    checkout.terrace_in("sound", &["init"]).succeeds();
+    assert_eq!(fs::read_to_string(checkout.path().join(".terrace.yml")).unwrap(), printed.stdout);
+    checkout.terrace(&["check"]).succeeds();
+
+    checkout.write(config("# Ours"));
+    checkout.terrace(&["init"]).fails();
+    assert_eq!(fs::read_to_string(checkout.path().join(".terrace.yml")).unwrap().trim(), "# Ours");
+}
+
+#[test]
+fn init_asks_for_no_fewer_approvals_than_terrateam_did() {
+    let told = "apply_requirements: {checks: [{tag_query: prod, approved: {enabled: true, count: 2}}, {approved: {enabled: false}}]}";
+    let checkout = Checkout::new(layer("app", "v1") + file(".terrateam/config.yml", told));
+
+    assert!(checkout.terrace(&["init", "--stdout"]).stdout.contains("\n  - { match: \"**\", approvals: 2 }\n"));
+}
+
+#[test]
+fn outside_a_repository_each_command_says_so_in_one_line() {
+    let checkout = Checkout::new(file("notes.txt", "")).env("GIT_CEILING_DIRECTORIES", env!("CARGO_TARGET_TMPDIR"));
+    fs::remove_dir_all(checkout.path().join(".git")).unwrap();
+
+    for command in [&["layers"][..], &["check"], &["init"], &["owners", "a"], &["plan"], &["outdated"]] {
+        let refusal = checkout.terrace(command).fails().stderr;
+        assert_eq!(refusal, "error: `[checkout]` is not in a git repository; run this in a clone of yours\n");
+    }
 }

@@ -15,6 +15,7 @@ mod kit_itself;
 mod layers_cli;
 mod nag_rate;
 mod notifications;
+mod public_repositories;
 mod publishing;
 mod runs;
 mod soak;
