@@ -36,6 +36,25 @@ pub const NAMING: [&str; 7] = ["key", "prefix", "address", "path", "secret_suffi
 const STORING: [&str; 6] =
     ["bucket", "storage_account_name", "container_name", "conn_str", "organization", "namespace"];
 
+/// Whether an item of a backend config, `key=value`, says as whom to sign in. Another program's identity is not Terrace's.
+pub fn is_sign_in(item: &str) -> bool {
+    const SIGNS: [&str; 12] = [
+        "role",
+        "profile",
+        "session",
+        "external_id",
+        "access_key",
+        "secret_key",
+        "token",
+        "password",
+        "username",
+        "credentials",
+        "client_",
+        "impersonate",
+    ];
+    item.split_once('=').is_some_and(|(key, _)| SIGNS.iter().any(|sign| key.contains(sign)))
+}
+
 /// The settings of all types of backend that say where a state is.
 pub fn all() -> impl Iterator<Item = &'static str> {
     NAMING.into_iter().chain(STORING)

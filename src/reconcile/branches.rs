@@ -12,7 +12,7 @@ use chrono::Utc;
 
 use super::{
     Reconciler,
-    code::{config_blob, owners_blob},
+    code::{owners_blob, settings_blobs},
     late_merges::PushedPull,
     merges::KnownMerges,
 };
@@ -189,7 +189,7 @@ impl Reconciler<'_> {
         let owners = self.owners(now).await?;
         let is_default = name == update.ledger.repo.default_branch;
         let edits_config =
-            before.as_ref().is_some_and(|it| is_default && config_blob(&it.tree) != config_blob(&now.tree));
+            before.as_ref().is_some_and(|it| is_default && settings_blobs(&it.tree) != settings_blobs(&now.tree));
         let edits_rules =
             edits_config || before.as_ref().is_none_or(|it| owners_blob(&it.tree) != owners_blob(&now.tree));
         let by_earlier_rules =

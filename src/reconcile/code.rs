@@ -138,6 +138,8 @@ impl Reconciler<'_> {
         if config_blob(base) != config_blob(&merged.tree) || code.own_files.contains_key(Config::PATH) {
             code.stop = self.check_rules(&merged.tree_id, &merged.tree_id).await?;
             code.edits_rules = code.stop.is_none();
+        } else if settings_blobs(base) != settings_blobs(&merged.tree) {
+            code.stop = self.check_rules(&merged.tree_id, &merged.tree_id).await?;
         }
         if code.stop.is_none() {
             let merge = Merge { source: &code.source, base, merged: &merged.tree, merged_id: &merged.tree_id };
@@ -227,6 +229,11 @@ pub(super) fn owners_blob(tree: &Tree) -> Option<&Oid> {
     CodeOwners::LOCATIONS.iter().find_map(|path| tree.file(path)).map(|entry| &entry.oid)
 }
 
-pub(super) fn config_blob(tree: &Tree) -> Option<&Oid> {
+/// The files that say which layers there are: .terrace.yml, and those of other tools.
+pub(super) fn settings_blobs(tree: &Tree) -> Vec<Option<&Oid>> {
+    Config::paths().map(|path| tree.file(path).map(|entry| &entry.oid)).collect()
+}
+
+fn config_blob(tree: &Tree) -> Option<&Oid> {
     tree.file(Config::PATH).map(|entry| &entry.oid)
 }

@@ -211,9 +211,7 @@ impl Reader<'_> {
                 Some(value) => {
                     selectors_by_setting.entry(format!("{key}: {value}")).or_default().push(quoted(&selector))
                 }
-                None => {
-                    drop(self.left_behind.insert(format!("the `{key}` of `{selector}`, whose projects differ in it")))
-                }
+                None => self.left_behind.extend([format!("the `{key}` of `{selector}`, whose projects differ in it")]),
             }
         }
         let mut rules = Vec::new();
@@ -224,7 +222,7 @@ impl Reader<'_> {
             };
             match Config::parse(format!("rules: [{rule}]").as_bytes()) {
                 Ok(_) => rules.push(rule),
-                Err(error) => drop(self.left_behind.insert(format!("`{setting}`: {}", error.message))),
+                Err(error) => self.left_behind.extend([format!("`{setting}`: {}", error.message)]),
             }
         }
         CarriedOver { rules, left_behind: Vec::from_iter(self.left_behind) }

@@ -75,6 +75,11 @@ impl Declared {
 impl Config {
     pub const PATH: &str = ".terrace.yml";
 
+    /// The paths of all files that a `Config` is read from.
+    pub fn paths() -> impl Iterator<Item = &'static str> {
+        [Self::PATH].into_iter().chain(ToolFile::PATHS.map(|(_, path)| path))
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
         let config = parse_yaml::<Option<Self>>(bytes)?.unwrap_or_default();
         let mut names = std::collections::HashSet::new();

@@ -176,10 +176,8 @@ impl<'a, 's> Search<'a, 's> {
         for &file in files {
             let home = self.surroundings.nearest_code(file);
             let own_root = home.and_then(|dir| self.roots.get(dir));
-            let is_only_for_home = home.is_some_and(|dir| {
-                !self.surroundings.has_roots_below(dir) || (own_root.is_some() && dir == path::parent(file))
-            });
-            let is_only_for_home = is_only_for_home || self.link_targets.contains(file);
+            let is_only_for_home = home.is_some_and(|dir| self.surroundings.keeps_to_itself(dir, file))
+                || self.link_targets.contains(file);
             let namesakes = if is_only_for_home { Vec::new() } else { self.namesakes(file) };
             let named = self.named_root(file, role, &namesakes);
             if let Some(found) = named.or_else(|| self.fit(file, role, own_root?, Place::Own)) {

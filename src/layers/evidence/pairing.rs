@@ -189,7 +189,7 @@ impl<'a> Pairing<'a> {
         let set_inline = |key: &str| variant.backend_config.iter().any(|it| it.split('=').next() == Some(key));
         for key in &self.root.open {
             if !set_inline(key) && !files.iter().any(|file| file.keys.contains(*key)) {
-                let general = self.backend_files.iter().filter(|it| it.label.is_empty() && it.keys.contains(*key));
+                let general = self.backend_files.iter().filter(|it| self.is_general(it) && it.keys.contains(*key));
                 files.extend(label::only_least(general.map(|file| (std::cmp::Reverse(file.place), file))));
             }
         }
@@ -197,6 +197,15 @@ impl<'a> Pairing<'a> {
             variant.backend_config.insert(0, self.relative(file));
             variant.add_evidence(BY_CONTENT);
         }
+    }
+
+    /// Whether a backend file is for all environments. One that sets what the environments' own files set is for a
+    /// further state, whatever its name.
+    fn is_general(&self, file: &Candidate) -> bool {
+        let sets_the_same =
+            |other: &Candidate| self.root.open.iter().all(|key| other.keys.contains(*key) == file.keys.contains(*key));
+        file.label.is_empty()
+            && !self.backend_files.iter().any(|it| !it.label.is_empty() && it.place == file.place && sets_the_same(it))
     }
 
     /// A variant, so far without var files, for each workspace and backend file that none of `variants` has.
@@ -212,11 +221,12 @@ impl<'a> Pairing<'a> {
         }
         // Files that many roots share say nothing of the environments that this root has, if its own files do.
         let knows_environments = !variants.is_empty() || !states.is_empty();
-        for file in self.backend_files.iter().filter(|file| !file.label.is_empty()) {
+        for file in self.backend_files.iter().filter(|file| !self.is_general(file)) {
             let is_used = variants.iter().chain(&states).any(|it| it.backend_config.contains(&self.relative(file)));
             let has_var_files = self.labelled_var_files().any(|it| it.label.is_part_of(&file.label));
             if !is_used && (file.place > Place::Shared || has_var_files || !knows_environments) {
                 let mut state = Variant { label: file.label.clone(), backend_config: Vec::new(), ..plain.clone() };
+                state.is_default = file.label.is_empty();
                 self.complete_backend(&mut state, Some(file));
                 states.push(state);
             }

@@ -45,7 +45,18 @@ impl<'a> Surroundings<'a> {
         path::upwards(path::parent(file)).find(|dir| self.has_roots_below(dir)).unwrap_or(".")
     }
 
-    pub fn has_roots_below(&self, dir: &str) -> bool {
+    /// Whether a file is for the code in the folder `dir` alone, in or below which it lies. A tree of values may well have
+    /// the declarations of its variables at its top.
+    pub fn keeps_to_itself(&self, dir: &str, file: &str) -> bool {
+        let is_beside = dir == path::parent(file);
+        match (self.roots.contains(dir), self.has_roots_below(dir)) {
+            (true, has_roots_below) => is_beside || !has_roots_below,
+            (false, true) => false,
+            (false, false) => !Label::of(path::name(dir)).is_empty(),
+        }
+    }
+
+    fn has_roots_below(&self, dir: &str) -> bool {
         self.above_roots.contains(dir)
     }
 

@@ -53,7 +53,7 @@ fn each_way_to_write_the_commands_gives_the_same_layer() {
 
 #[test]
 fn what_a_command_leaves_to_its_caller_is_filled_in_from_the_files() {
-    let run = "terraform init -backend-config=bucket=b -backend-config=key=@/app -backend-config=token=$SECRET; terraform plan -var-file=../data/@.tfvars";
+    let run = "terraform init -backend-config=bucket=b -backend-config=key=@/app -backend-config=table=$TABLE -backend-config=profile=mine; terraform plan -var-file=../data/@.tfvars";
     let files = [
         ("app/Makefile", format!("ENV ?= a\nplan:\n\t{}\n", run.replace('$', "$$").replace('@', "$(ENV)"))),
         ("app/Makefile", format!("plan-%:\n\t{}\n", run.replace('$', "$$").replace('@', "$*"))),

@@ -48,6 +48,7 @@ fn a_tree_of_values_serves_the_roots_that_its_files_are_named_after() {
         .open_root("stacks/chat-search")
         .with_values("vars/test/chat.tfvars vars/test/chat-search.tfvars vars/prod/chat.tfvars vars/prod/gone.tfvars")
         .with_values("vars/prod/common.tfvars")
+        .file("vars/variables.tf", VARIABLE)
         .with_states("vars/test/chat.conf vars/test/chat-search.conf vars/prod/chat.conf");
 
     assert_eq!(
@@ -125,6 +126,13 @@ fn one_backend_file_names_the_state_of_one_root_only() {
 
     let parts = two.file("backend.hcl", "bucket = \"states\"").file("app/key.tfbackend", "key = \"app\"");
     assert_eq!(parts.found(), ["app | ../backend.hcl key.tfbackend", "dns | ../backend.hcl"]);
+}
+
+#[test]
+fn a_backend_file_without_a_name_is_a_state_of_its_own_beside_the_named_ones() {
+    let repo = repo().open_root("app").with_states("app/backend.hcl app/backend-dev.hcl").with_values("app/qa.tfvars");
+
+    assert_eq!(repo.found(), ["app | backend.hcl", "app:dev | backend-dev.hcl"]);
 }
 
 #[test]

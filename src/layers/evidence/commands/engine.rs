@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::layers::{eval::CHECKOUT, parameters::is_parameter, path, values_of};
+use crate::layers::{backend_keys, eval::CHECKOUT, parameters::is_parameter, path, values_of};
 
 /// Words after which another command follows.
 const WRAPPERS: [&str; 8] = ["time", "exec", "env", "sudo", "command", "eval", "nohup", "xargs"];
@@ -85,8 +85,12 @@ impl Session {
 
         let folder = self.folders.entry(dir.clone()).or_default();
         match (subcommand, &arguments[..]) {
-            ("init", _) if !values("-backend-config").is_empty() => {
-                folder.backend_config.choose(values("-backend-config"))
+            ("init", _) => {
+                let mut items = values("-backend-config");
+                items.retain(|item| !backend_keys::is_sign_in(item));
+                if !items.is_empty() {
+                    folder.backend_config.choose(items);
+                }
             }
             ("workspace", [action, rest @ ..]) if action == "select" || action == "new" => {
                 rest.iter()

@@ -25,7 +25,7 @@ impl ExtraInputs {
         for glob in globs {
             match glob.strip_prefix('!') {
                 Some(_) if files.is_empty() => {}
-                Some(glob) => self.matching(glob, tree).iter().for_each(|file| drop(files.remove(file))),
+                Some(glob) => files = &files - &self.matching(glob, tree).iter().cloned().collect(),
                 None => files.extend(self.matching(glob, tree).iter().cloned()),
             }
         }
