@@ -17,9 +17,9 @@ use std::{
 use super::{
     admission::Running,
     files::read_within,
+    log::Log,
     namespace::Mount,
     network::Refusals,
-    log::Log,
     run_folders::RunFolder,
     sandbox::{self, Processes},
 };

@@ -2,8 +2,8 @@
 //!
 //! Each setting's `value_name` is its variable, so that clap's errors name it whichever way it was given.
 
-mod credentials;
 mod containment;
+mod credentials;
 mod network;
 mod platform;
 mod runs;

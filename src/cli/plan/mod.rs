@@ -131,8 +131,7 @@ async fn plan(
     }
     let workspace = runner.scratch().context("cannot make a folder for the run")?;
     copy::layer(checkout, layer, &workspace).await?;
-    let setup =
-        Setup { layer, credentials, modules: None, read_modules: Vec::new(), stop: stop.clone() };
+    let setup = Setup { layer, credentials, modules: None, read_modules: Vec::new(), stop: stop.clone() };
     let options = PlanOptions { mode: layer.settings.mode, ..PlanOptions::default() };
     runner
         .plan(

@@ -35,8 +35,8 @@ pub use unit_options::{Exclusion, UnitOptions};
 pub use value::{Value, WILDCARD, may_equal};
 
 use super::{
-    BackendEnv, Dependencies, Entry, Fault, Problem, RunSettings, Tree, layer::Origin, module::Module, powers::Downloads,
-    sources::Sources, state::Address,
+    BackendEnv, Dependencies, Entry, Fault, Problem, RunSettings, Tree, layer::Origin, module::Module,
+    powers::Downloads, sources::Sources, state::Address,
 };
 
 /// Stands for wherever the repository is checked out, at the start of an absolute path.

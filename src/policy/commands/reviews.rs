@@ -8,8 +8,8 @@ use super::{
     receipt::{Assessment, still_missing},
 };
 use crate::policy::{
-    Access, Action, ApprovalSource, Audit, AuditEvent, Receipt, Reply, Review, ReviewVerdict, Stage, edits::review::edits,
-    view::View,
+    Access, Action, ApprovalSource, Audit, AuditEvent, Receipt, Reply, Review, ReviewVerdict, Stage,
+    edits::review::edits, view::View,
 };
 
 /// Returns the audit entries and replies for the reviews that have not been seen before.

@@ -90,7 +90,8 @@ pub fn look_again(view: View, report: &Report) -> LookAgain {
             NoLinkedIssue | OpenThreads(_) | ChecksNotPassed(_) | BranchNotAllowed { .. } | MissingPermission(_)
         )
     };
-    let is_unfinished = view.stage != Stage::Closed && (!report.edits.is_empty() || rows.iter().any(|row| !row.status.is_done()));
+    let is_unfinished =
+        view.stage != Stage::Closed && (!report.edits.is_empty() || rows.iter().any(|row| !row.status.is_done()));
     LookAgain {
         at: ends_of_waits.chain(clearance::pusher_deadline(view).filter(|_| edit_waits)).min(),
         periodically: rows.iter().flat_map(|row| &row.blockers).any(may_end_unreported)

@@ -112,7 +112,11 @@ impl<'a> Layout<'a> {
             top: [opening, table.text, below_table, loss_list].concat(),
             sections: unfolded.iter().map(|one| (one.row, rooms(one))).collect(),
             bottom: links(&linked, unlinked, context) + &footer,
-            publication_keys: plans.chain(powers.publication_keys).chain(head).chain(edits.iter().map(|edit| edit.publication_key.clone())).collect(),
+            publication_keys: plans
+                .chain(powers.publication_keys)
+                .chain(head)
+                .chain(edits.iter().map(|edit| edit.publication_key.clone()))
+                .collect(),
             context,
         }
     }

@@ -3,8 +3,8 @@
 mod applying;
 mod engines;
 mod folders;
-mod masking;
 mod limits;
+mod masking;
 #[cfg(target_os = "linux")]
 mod network;
 mod plan_files;

@@ -40,8 +40,10 @@ listed! {
 
 impl Luck {
     pub fn befalls(self, run: &Run) -> bool {
-        let is_for_plans =
-            matches!(self, Self::PlanFails | Self::CheckFails | Self::PlanIsCostly | Self::PlanHasNoPrice | Self::PlanHasNewPower);
+        let is_for_plans = matches!(
+            self,
+            Self::PlanFails | Self::CheckFails | Self::PlanIsCostly | Self::PlanHasNoPrice | Self::PlanHasNewPower
+        );
         run.stage == RunStage::Running && is_for_plans == run.applied_plan().is_none()
     }
 }
