@@ -134,13 +134,6 @@ impl PullBody {
     }
 }
 
-/// What Terrace has to know of a repository's own settings.
-#[derive(Deserialize)]
-pub struct RepoSettings {
-    pub full_name: String,
-    pub default_branch: String,
-}
-
 /// The pull requests that were merged within the last `ASSOCIATION_DELAY`.
 #[derive(Default)]
 pub struct RecentMerges {
@@ -153,6 +146,7 @@ pub struct RecentMerges {
 /// What Terrace has to know of a repository's own settings.
 #[derive(Deserialize)]
 pub struct RepoSettings {
+    pub full_name: String,
     pub default_branch: String,
     /// Also true for an internal repository, which only an enterprise's members can read.
     pub private: bool,

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Dependencies, Inputs, Problem, Rules, RunSettings, Stack, Tree, checkout::Checkouts, path, state::Address,
+    Config, Dependencies, Inputs, Problem, Rules, RunSettings, Stack, Tree, checkout::Checkouts, path, state::Address,
 };
 use crate::common::ids::{Digest, LayerName, StateKey};
 
@@ -153,6 +153,11 @@ impl Layer {
     /// Whether the file is an input of the layer's own code or hooks, and not just of a command in its `checks` rule.
     pub fn reads_itself(&self, path: &str) -> bool {
         self.inputs.contains(path) && !self.why(path).iter().any(|step| step == CHECKS_RULE)
+    }
+
+    /// The files that the layer's settings may come from, such as `.terrace.yml` or a Makefile.
+    pub fn settings_files(&self) -> impl Iterator<Item = &str> {
+        Config::paths().map(|path| -> &str { path }).chain(self.evidence.iter().map(String::as_str))
     }
 
     /// The paths that a run is given.

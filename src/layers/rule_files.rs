@@ -1,7 +1,7 @@
 //! Lists the files of a commit that are rules: they judge other changes, so an edit to one needs an approval of its own.
 //!
-//! The rules are `.terrace.yml`, CODEOWNERS, and the policies and tools' settings that checks read from the default
-//! branch. A link among them is a rule too, and so is the file that it leads to.
+//! The rules are `.terrace.yml`, another tool's file such as `atlantis.yaml`, CODEOWNERS, and the policies and tools'
+//! settings that checks read from the default branch. A link among them is a rule too, and so is the file that it leads to.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +25,7 @@ pub fn rule_files(tree: &Tree, catalog: &Catalog) -> BTreeSet<String> {
         .collect();
     let settings = tree.iter().map(|(file, _)| file).filter(|file| is_tool_settings(file)).map(|file| file.to_string());
     let scripts = checks.iter().filter_map(|check| check.script.clone());
-    let mut files = with_links(tree, settings.chain(scripts).chain([Config::PATH.to_owned()]));
+    let mut files = with_links(tree, settings.chain(scripts).chain(Config::paths().map(String::from)));
     files.extend(owner_files(tree));
 
     // A folder named `policy` may hold a layer, or the IAM documents of one. Those are reviewed as that layer's code.

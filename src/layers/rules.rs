@@ -38,6 +38,17 @@ pub struct RunSettings {
     pub timeout: Duration,
 }
 
+impl RunSettings {
+    /// Whether both give the code the same values and the same state: var files, backend config, workspace and
+    /// `TF_VAR_` variables.
+    pub fn feed_the_same(&self, other: &Self) -> bool {
+        let is_value = |(name, _): &(&String, &String)| name.starts_with("TF_VAR_");
+        (&self.var_files, &self.backend_config, &self.workspace)
+            == (&other.var_files, &other.backend_config, &other.workspace)
+            && self.env.iter().filter(is_value).eq(other.env.iter().filter(is_value))
+    }
+}
+
 /// The settings that say who applies a plan, and when.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rules {

@@ -29,7 +29,7 @@ pub use branch::{
 pub use commands::{Command, CommandComment, Form};
 pub use decide::{Decision, LookAgain, Undecided, decide};
 pub use edits::{
-    EditKind, EditReview, EditStatus, FileEdit, KeyChange, LayerEffect, Rulebook, Weight, effects_of_rules,
+    EditDetails, EditKind, EditReview, EditStatus, FileEdit, KeyChange, LayerEffect, Rulebook, Weight, effects_of_rules,
 };
 pub use facts::*;
 pub use output::{action::*, audit::*, blockers::*, effects::*, report::*};

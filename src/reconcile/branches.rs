@@ -128,6 +128,9 @@ impl Reconciler<'_> {
             }
         }
 
+        // The default branch goes last, so that its commits find the layers whose settings they change on the others.
+        branches.sort_by_key(|(name, ..)| **name == default);
+
         let platform_rules = format!("{:?}", self.server.platform.rules_for(&self.repo));
         let platform_rules = Some(Digest::of([&*platform_rules, layers::EDITION]));
         let old = &self.ledger.repo;
@@ -211,6 +214,12 @@ impl Reconciler<'_> {
             deleted_dirs: folders.filter(|dir| *dir != "." && !now.tree.is_folder(dir)).collect(),
         });
 
+        let known_rules = self.ledger.repo.tips.get(&self.ledger.repo.default_branch);
+        let by_earlier_settings = match known_rules.filter(|rules| !is_default && **rules != source.rules) {
+            Some(rules) => Some(self.catalog_if_possible(&Source { rules: rules.clone(), ..source.clone() }).await?),
+            None => edits_config.then(|| earlier_now.clone()),
+        };
+
         let catalogs = [&*before.as_deref().unwrap_or(now).catalog, &earlier_before, &now.catalog];
         let traced = self.branch_commits(update, name, &catalogs, commits).await?;
         let pushed_pulls = self.wait_for_late_merges(&mut update.known_merges, name, (from, commits), &traced).await?;
@@ -220,6 +229,7 @@ impl Reconciler<'_> {
             now: Snapshot { source, catalog: &now.catalog },
             before: before.as_ref().map(|code| Snapshot { source: &old_source, catalog: &code.catalog }),
             earlier,
+            by_earlier_settings: by_earlier_settings.as_deref(),
             owners: &owners,
             commits: &traced,
         };

@@ -1,5 +1,6 @@
-//! Finds a pull request's edit to the rules, which are `.terrace.yml`, CODEOWNERS, and the policies and settings of
-//! checks. The policy has such an edit approved before the merge.
+//! Finds the edits of a pull request that the policy has approved before the merge although no plan shows them: those
+//! to the rules (`.terrace.yml`, CODEOWNERS, and the policies and settings of checks), and those to var files and backend
+//! files that no layer reads.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,7 +10,7 @@ use super::Reconciler;
 use crate::{
     common::ids::{Digest, Oid},
     layers::{Cache, Catalog, Config, Layer, Tree, owner_files, rule_files},
-    policy::{self, Code, EditKind, FileEdit, Rulebook},
+    policy::{self, Code, EditDetails, FileEdit, Rulebook},
     run::Source,
 };
 
@@ -37,13 +38,16 @@ impl Reconciler<'_> {
         if let Some(edits) = EDITS.get(&key) {
             return Ok(edits);
         }
-        let edits = Vec::from_iter(self.rules_edit(code, &merge).await?.map(Arc::new));
-        let weight: usize = edits.iter().map(|edit| edit.files.len() + edit.effects.len()).sum();
+        let (rules, catalog_after_merge) = self.rules_edit(code, &merge).await?.unzip();
+        let unread = edit_of_unread_values(code, catalog_after_merge.as_deref());
+        let edits: Vec<_> = rules.into_iter().chain(unread).map(Arc::new).collect();
+        let weight: usize = edits.iter().map(|edit| edit.files.len() + edit.details.effects().len()).sum();
         EDITS.put(key, edits.clone(), weight + 10);
         Ok(edits)
     }
 
-    async fn rules_edit(&self, code: &Code, merge: &Merge<'_>) -> Result<Option<FileEdit>> {
+    /// The edit to the rules, with the layers that the edited rules find.
+    async fn rules_edit(&self, code: &Code, merge: &Merge<'_>) -> Result<Option<(FileEdit, Arc<Catalog>)>> {
         let default_branch = &self.ledger.repo.default_branch;
         let is_default = code.branch == *default_branch;
         let rules_in = |tree, catalog| if is_default { rule_files(tree, catalog) } else { owner_files(tree) };
@@ -62,7 +66,7 @@ impl Reconciler<'_> {
         let before = Rulebook { catalog: &code.catalog, owners: &code.owners };
         let reads_owners = |layer: &Layer| policy::tracked_branch(layer, default_branch) == code.branch;
         let effects = policy::effects_of_rules(before, Rulebook { catalog: &catalog, owners: &owners }, reads_owners);
-        Ok(Some(FileEdit { kind: EditKind::Rules, files, effects }))
+        Ok(Some((FileEdit { files, details: EditDetails::Rules(effects) }, catalog)))
     }
 
     /// The edits of a pull request that repairs a broken branch. They are judged against the last rules that worked.
@@ -86,7 +90,20 @@ impl Reconciler<'_> {
     /// The layers that `config` finds in the tree. If they cannot be worked out there are none, so that every layer of
     /// the other side counts as changed.
     async fn catalog_by(&self, tree: &Oid, config: &Config) -> Result<Arc<Catalog>> {
-        let platform_rules = self.server.platform.rules_for(&self.repo.full_name);
+        let platform_rules = self.server.platform.rules_for(&self.repo);
         Ok(self.git.catalog(tree, config, &platform_rules).await?.unwrap_or_default())
     }
+}
+
+/// A file that the pull request's own edit to the rules gives to a layer is left out, since the merge has it planned.
+fn edit_of_unread_values(code: &Code, catalog_after_merge: Option<&Catalog>) -> Option<FileEdit> {
+    let layers_after_merge = catalog_after_merge.map_or(&[][..], Catalog::layers);
+    let is_read_after_merge = |path: &str| layers_after_merge.iter().any(|layer| layer.inputs.contains(path));
+    let (files, unread): (BTreeMap<_, _>, Vec<_>) = (code.own_files.iter())
+        .filter_map(|(path, content)| {
+            let unread = code.catalog.unread.values.get(path).filter(|_| !is_read_after_merge(path))?;
+            Some(((path.clone(), content.clone()), unread.clone()))
+        })
+        .unzip();
+    (!files.is_empty()).then_some(FileEdit { files, details: EditDetails::UnreadValues(unread) })
 }

@@ -12,7 +12,7 @@ use crate::{
     common::ids::Oid,
     github::{self, MergedPull, RecentMerges},
     layers::Catalog,
-    policy::{self, BranchCommit},
+    policy::{self, BranchCommit, LayerRecord},
     store::pushes::Push,
 };
 
@@ -28,7 +28,7 @@ pub(super) struct KnownMerges {
 }
 
 impl Reconciler<'_> {
-    /// The commits that alter an input of any layer in `catalogs`, each with the pull request that merged it.
+    /// The commits that alter an input or the settings of any layer in `catalogs`, each with the pull request that merged it.
     pub async fn branch_commits(
         &self,
         update: &mut BranchUpdate,
@@ -36,8 +36,8 @@ impl Reconciler<'_> {
         catalogs: &[&Catalog],
         commits: &[(Oid, Vec<String>)],
     ) -> Result<Vec<BranchCommit>> {
-        let inputs: HashSet<_> =
-            catalogs.iter().flat_map(|it| it.layers()).flat_map(|layer| layer.inputs.paths()).collect();
+        let layers = catalogs.iter().flat_map(|it| it.layers());
+        let inputs: HashSet<_> = layers.flat_map(|layer| layer.inputs.paths().chain(layer.settings_files())).collect();
         let mut found = Vec::new();
         for (commit, paths) in commits.iter().rev() {
             if paths.iter().any(|path| inputs.contains(path.as_str())) {
@@ -59,12 +59,10 @@ impl Reconciler<'_> {
         pushes: &[Push],
     ) -> Result<()> {
         update.counted.extend(pushes.iter().map(|push| push.id));
-        if pushes.is_empty()
-            || !update
-                .ledger
-                .records()
-                .any(|(_, record)| record.branch() == name && record.may_have_unapplied_changes())
-        {
+        let is_unapplied = |record: &LayerRecord| {
+            record.has_new_settings() || (record.branch() == name && record.may_have_unapplied_changes())
+        };
+        if pushes.is_empty() || !update.ledger.records().any(|(_, record)| is_unapplied(record)) {
             return Ok(());
         }
         for push in pushes {

@@ -129,7 +129,12 @@ pub fn redact_outcome(outcome: &mut Outcome) {
         Outcome::Planned(summary) => redact_summary(summary),
         Outcome::Applied { warnings } => warnings.iter_mut().for_each(redact_remark),
         Outcome::Failed(failure) => redact_failure(failure),
-        Outcome::Unlocked | Outcome::Stale | Outcome::Cancelled | Outcome::Withdrawn | Outcome::Interrupted => {}
+        Outcome::Held { .. }
+        | Outcome::Unlocked
+        | Outcome::Stale
+        | Outcome::Cancelled
+        | Outcome::Withdrawn
+        | Outcome::Interrupted => {}
     }
 }
 
@@ -147,6 +152,7 @@ fn redact_failure(failure: &mut Failure) {
         _ => places(&failure.message),
     };
     failure.checks.iter_mut().for_each(redact_check);
+    failure.plan.iter_mut().for_each(|plan| redact_summary(plan));
 }
 
 /// A finding keeps its file, its lines and its rule.

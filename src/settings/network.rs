@@ -73,7 +73,13 @@ mod tests {
     use crate::layers::parse_yaml;
 
     fn rules(yaml: &str, environment: &str, phase: Phase) -> String {
-        let subject = Subject { repo: "acme/infra", layer: "app", dir: "app", environment: Some(environment) };
+        let subject = Subject {
+            repo: "acme/infra",
+            account_names: &[],
+            layer: "app",
+            dir: "app",
+            environment: Some(environment),
+        };
         let network: Network = parse_yaml(yaml.as_bytes()).map_err(|error| error.message).unwrap();
         serde_json::to_string(&network.rules(subject, phase)).unwrap()
     }

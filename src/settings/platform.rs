@@ -174,8 +174,7 @@ impl Platform {
     }
 
     /// Whether a plan of the layer can sign in anywhere, by whichever setting.
-    pub fn plan_has_credentials(&self, repo: &str, layer: &Layer) -> bool {
-        let subject = Subject { repo, layer: &layer.name, dir: &layer.dir, environment: layer.environment.as_deref() };
+    pub fn plan_has_credentials(&self, subject: Subject<'_>, layer: &Layer) -> bool {
         let granted = self.credentials(subject, Phase::Plan).into_iter().flat_map(Grant::names);
         let mut given = granted.chain(self.phase_variables.of(Phase::Plan).keys().map(String::as_str));
         let env_rule = layer.settings.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -235,9 +234,11 @@ mod tests {
 
     #[test]
     fn a_plan_has_credentials_by_any_setting_that_may_sign_it_in() {
+        let subject =
+            Subject { repo: "acme/infra", account_names: &[], layer: "app", dir: "app", environment: Some("prod") };
         let has = |file: &str| {
             let platform = Platform::parse(file.as_bytes()).unwrap();
-            platform.plan_has_credentials("acme/infra", &Layer::new("app".to_owned().into(), "app", Some("prod")))
+            platform.plan_has_credentials(subject, &Layer::new("app".to_owned().into(), "app", Some("prod")))
         };
         assert!(has("credentials: [{ match: prod, plan: { env: { ANYTHING: x } } }]"));
         assert!(has("credentials: [{ plan: { oidc: { audience: cloud, file_env: FILE } } }]"));
@@ -247,8 +248,8 @@ mod tests {
         let mut layer = Layer::new("app".to_owned().into(), "app", None);
         layer.settings.env.insert("TF_VAR_size".into(), "large".into());
         layer.settings.backend_config.push("key=app.tfstate".into());
-        assert!(!Platform::default().plan_has_credentials("acme/infra", &layer));
+        assert!(!Platform::default().plan_has_credentials(subject, &layer));
         layer.settings.backend_config.push("password=x".into());
-        assert!(Platform::default().plan_has_credentials("acme/infra", &layer));
+        assert!(Platform::default().plan_has_credentials(subject, &layer));
     }
 }

@@ -27,7 +27,7 @@ const GOOGLE_CREDENTIALS: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 #[derive(Clone, Copy)]
 pub struct Holder<'a> {
     run: RunId,
-    layer: Subject<'a>,
+    pub layer: Subject<'a>,
 }
 
 impl<'a> Holder<'a> {

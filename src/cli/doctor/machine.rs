@@ -29,7 +29,7 @@ pub async fn check(checklist: &mut Checklist, settings: &Settings) {
 fn confinement(checklist: &mut Checklist, settings: &Settings) {
     let mode = settings.runs.containment.sandbox;
     // Another check reports a file that cannot be read.
-    let has_network_rules = settings.storage.platform().is_ok_and(|platform| platform.network.has_entries());
+    let has_network_rules = settings.platform().is_ok_and(|platform| platform.network.has_entries());
     match (sandbox::require(mode, has_network_rules), sandbox::shortfall(mode)) {
         (Err(obstacle), _) => checklist.fault("sandbox", "no worker can start here", obstacle.to_string()),
         (Ok(()), Some(shortfall)) => checklist.warning("sandbox", "runs are not fully confined", shortfall),

@@ -13,7 +13,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Branch, EarlierRules, tracked_branch};
+use super::{Branch, EarlierRules, settings, tracked_branch};
 use crate::{
     common::ids::StateKey,
     layers::{Catalog, Fault, Inputs, Layer, Trigger},
@@ -32,7 +32,11 @@ pub fn follow_branch(ledger: &mut Ledger, branch: &Branch) {
     let before = layers_before(branch, &default_branch);
     let now = tracked_layers(branch.now.catalog, branch.name, &default_branch);
 
-    // Both tips are read by the same rules, so that a change of settings alone makes no pending change.
+    let reconfigured = settings::changed(branch, now.values().copied());
+    for state in &reconfigured {
+        ledger.get_or_create(now[state], branch.name).change_settings();
+    }
+    // Both tips are read by the same rules, so that no other change of the rules makes a pending change.
     // Unless a layer is known to have unapplied code, its files at the old tip are taken to be deployed.
     for layer in before.values() {
         ledger.get_or_create(layer, branch.name).take_as_deployed(&layer.inputs);
@@ -40,8 +44,9 @@ pub fn follow_branch(ledger: &mut Ledger, branch: &Branch) {
     suspend_layers_taken_away(ledger, branch, &default_branch);
     retire_layers_no_longer_found(ledger, branch, &before);
     for (state, layer) in &now {
-        follow_layer(ledger, branch, before.get(state).copied(), layer);
+        follow_layer(ledger, branch, before.get(state).copied(), layer, reconfigured.contains(state));
     }
+    settings::bar_authors_on_other_branches(ledger, branch);
     for (_, old) in before.iter().filter(|(state, _)| !now.contains_key(*state)) {
         follow_removal(ledger, branch, old);
     }
@@ -108,7 +113,7 @@ fn retire_layers_no_longer_found(ledger: &mut Ledger, branch: &Branch, before: &
 }
 
 /// `layer` is at the new tip, and `old` is the layer with the same state at the earlier tip.
-fn follow_layer(ledger: &mut Ledger, branch: &Branch, old: Option<&Layer>, layer: &Layer) {
+fn follow_layer(ledger: &mut Ledger, branch: &Branch, old: Option<&Layer>, layer: &Layer, is_reconfigured: bool) {
     let old = old.or_else(|| Some(&**branch.before?.catalog.counterpart(layer, branch.now.catalog)?));
     let reads = branch.now.catalog.states_read_by(layer);
     let current_versions = ledger.output_versions(&reads);
@@ -120,7 +125,7 @@ fn follow_layer(ledger: &mut Ledger, branch: &Branch, old: Option<&Layer>, layer
         None => record.tip().is_none_or(|known| known.inputs != tip.inputs),
     };
     record.follow_tip(layer, branch.name, tip, &current_versions);
-    if layer.rules.apply != Trigger::Never && (is_altered || record.is_suspended()) {
+    if layer.rules.apply != Trigger::Never && (is_altered || is_reconfigured || record.is_suspended()) {
         record.resume();
         follow_new_inputs(ledger, branch, old, layer, &layer.inputs);
     }
@@ -154,7 +159,14 @@ fn follow_removal(ledger: &mut Ledger, branch: &Branch, old: &Layer) {
 /// The branch now has `inputs` for the layer. Hands the layer to whoever altered it last, and notes who may not approve
 /// the new code and whose approval it needs in any case.
 fn follow_new_inputs(ledger: &mut Ledger, branch: &Branch, old: Option<&Layer>, layer: &Layer, inputs: &Inputs) {
-    let is_input = |path: &String| layer.inputs.contains(path) || old.is_some_and(|old| old.inputs.contains(path));
+    let has_new_settings = ledger.get(&layer.state).is_some_and(LayerRecord::has_new_settings)
+        || old.is_some_and(|old| !old.settings.feed_the_same(&layer.settings));
+    let is_input = |path: &String| {
+        let is_read_by = |layer: &Layer| {
+            layer.inputs.contains(path) || (has_new_settings && layer.settings_files().any(|file| file == path))
+        };
+        is_read_by(layer) || old.is_some_and(is_read_by)
+    };
     let commits: Vec<_> = branch.commits.iter().filter(|commit| commit.paths.iter().any(is_input)).collect();
     let last = commits.last();
     ledger.update(&layer.state, |record| {

@@ -3,10 +3,11 @@
 //!
 //! A layer's record holds the code that was last applied (its baseline), the pull request or push that must apply it
 //! next (its pending change), and its next drift check. `follow.rs` updates the first two and `drift.rs` the third.
-//! This file describes a branch's move, and records direct pushes and branches whose layers cannot be worked out.
+//! `settings.rs` finds the layers whose settings a move has changed. This file describes a branch's move, and records direct pushes and branches whose layers cannot be worked out.
 
 mod drift;
 mod follow;
+mod settings;
 
 use std::collections::BTreeSet;
 
@@ -31,6 +32,8 @@ pub struct Branch<'a> {
     pub before: Option<Snapshot<'a>>,
     /// Set if this step edits `.terrace.yml` or CODEOWNERS.
     pub earlier: Option<EarlierRules<'a>>,
+    /// The new tip as the default branch's earlier `.terrace.yml` reads it, if that file or another tool's may differ.
+    pub by_earlier_settings: Option<&'a Catalog>,
     /// CODEOWNERS at the new tip.
     pub owners: &'a CodeOwners,
     /// The first-parent commits between the two tips, oldest first.
@@ -98,6 +101,7 @@ pub fn record_direct_push(
             ledger.update(&state, |record| record.add_unapplied_authors([by]));
         }
     }
+    settings::record_direct_push(ledger, branch, catalog, by, paths);
 }
 
 /// Records whether the layers of all tracked branches can be worked out. While they cannot, one issue says so.

@@ -8,6 +8,7 @@ mod approve;
 mod edit;
 mod emergency;
 pub mod go_ahead;
+mod habits;
 mod near_miss;
 mod parse;
 mod plan;
@@ -83,7 +84,7 @@ fn dispatch(view: View, comment: &CommandComment) -> Result<Handled, Reply> {
     }
     match &comment.command {
         Command::Help => Err(Reply::Help),
-        Command::Mistyped(mistake) => Err(Reply::Mistyped(mistake.clone())),
+        Command::Mistyped(mistake) | Command::ForOtherTool(mistake) => Err(Reply::Mistyped(mistake.clone())),
         Command::Approve { selectors, form } => approve::approve(view, comment, selectors, *form),
         Command::Deny { selectors, .. } => verdicts::deny(view, comment, selectors),
         Command::Apply { selectors } => apply::apply(view, comment, selectors),

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Command, CommandComment, Form, select};
+use super::{Command, CommandComment, Form, habits, select};
 use crate::{
     layers::{Layer, path},
     policy::view::View,
@@ -29,6 +29,7 @@ pub fn read(view: View, comment: &CommandComment) -> Reading {
     let (verb, words, form) = match &comment.command {
         Command::Approve { selectors, form } => ("approve", selectors, *form),
         Command::Deny { selectors, form } => ("deny", selectors, *form),
+        Command::ForOtherTool(_) if habits::is_on_trial(view) => return Reading::Conversation,
         _ => return Reading::Command,
     };
     let is_selector = |word: &str| select::is_selector(view, comment, word);

@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::habits;
 use crate::{
     common::ids::{CommentId, IssueNumber, LayerName, Person},
     layers::{self, Mode},
@@ -81,6 +82,8 @@ pub enum Command {
         selectors: Vec<String>,
     },
     Mistyped(Mistake),
+    /// A command for another tool, such as `atlantis plan`, with what to tell its author if that tool is gone.
+    ForOtherTool(Mistake),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,11 +107,17 @@ impl Command {
         let (first, rest) = split_word(line.strip_prefix('/').unwrap_or(line));
         let name = first.trim_end_matches([':', ',']).trim_end_matches("[bot]");
         let mentioned = name.strip_prefix('@').is_some_and(|name| name.eq_ignore_ascii_case(slug));
-        if !mentioned && !name.eq_ignore_ascii_case("terrace") {
+        let is_for_other_tool = habits::OTHER_TOOLS.iter().any(|tool| name.eq_ignore_ascii_case(tool));
+        if !mentioned && !is_for_other_tool && !name.eq_ignore_ascii_case("terrace") {
             return bare_verdict(line.strip_prefix('/').unwrap_or(line), later_lines);
         }
         let (verb, rest) = split_word(rest);
         let verb = verb.to_lowercase();
+        if is_for_other_tool {
+            return habits::of_other_tool(&verb, &words_within_limit(rest)?).map(Self::ForOtherTool);
+        } else if let Some(habit) = words_within_limit(rest).and_then(|it| habits::addressed_to_terrace(&verb, &it)) {
+            return Some(Self::Mistyped(habit));
+        }
         if !(VERBS.contains(&&*verb) || matches!(&*verb, "" | "approved" | "--help" | "-h")) {
             // An unknown verb gets a reply only if it looks like a typo (one slip in four letters) or is plainly meant
             // as a command. "Terrace is slow today" gets none.
@@ -130,7 +139,7 @@ fn bare_verdict(line: &str, later_lines: &str) -> Option<Command> {
     let verb = verb.trim_end_matches(':').to_lowercase();
     let is_text = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with('>');
     let has_text = !more.is_empty() || later_lines.split(['\n', '\r']).any(is_text);
-    let words = || words(Some(selectors).filter(|text| text.chars().nth(LINE_LIMIT).is_none())?).ok();
+    let words = || words_within_limit(selectors);
     match &*verb {
         "approve" | "approved" | "deny" => {
             verdict(&verb, words()?, if has_text { Form::BeforeText } else { Form::Bare })
@@ -180,6 +189,10 @@ fn without_punctuation(line: &str) -> &str {
 
 fn split_word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+}
+
+fn words_within_limit(text: &str) -> Option<Vec<String>> {
+    words(Some(text).filter(|text| text.chars().nth(LINE_LIMIT).is_none())?).ok()
 }
 
 fn words(mut text: &str) -> Result<Vec<String>, Mistake> {

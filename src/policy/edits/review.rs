@@ -1,4 +1,4 @@
-//! Works out whose approval an edit to the rules still needs.
+//! Works out whose approval an edit still needs, such as one to the rules.
 //!
 //! It needs a writer who neither opened the pull request nor pushed the edit, whatever `approvals` and `self_approval`
 //! say. It needs an owner of each edited file, and an owner of each layer whose approvers or apply it changes. Owners
@@ -26,7 +26,7 @@ pub struct SeenEdits(BTreeMap<EditKind, Digest>);
 pub fn follow(view: View) -> Option<SeenEdits> {
     let code = &view.facts.code;
     let is_known = view.stage == Stage::Open && (code.stop.is_none() || !code.edits.is_empty());
-    is_known.then(|| SeenEdits(code.edits.iter().map(|edit| (edit.kind, edit.digest())).collect()))
+    is_known.then(|| SeenEdits(code.edits.iter().map(|edit| (edit.details.kind(), edit.digest())).collect()))
 }
 
 impl Decided for SeenEdits {
@@ -46,12 +46,12 @@ pub struct EditView<'a> {
 
 pub fn edits(view: View<'_>) -> impl Iterator<Item = EditView<'_>> {
     let edits = view.facts.code.edits.iter().filter(move |_| view.stage == Stage::Open);
-    edits.filter_map(move |edit| Some(EditView { view, edit, version: view.change.edit_version(edit.kind)? }))
+    edits.filter_map(move |edit| Some(EditView { view, edit, version: view.change.edit_version(edit.details.kind())? }))
 }
 
 impl EditView<'_> {
     pub fn kind(self) -> EditKind {
-        self.edit.kind
+        self.edit.details.kind()
     }
 
     pub fn files(self) -> Vec<String> {
@@ -67,9 +67,8 @@ impl EditView<'_> {
         };
         let approved_by: BTreeSet<_> = gate.approvals.into_iter().map(|approval| approval.by.login).collect();
         EditReview {
-            kind: self.edit.kind,
             files: self.files(),
-            effects: self.edit.effects.clone(),
+            details: self.edit.details.clone(),
             publication_key: self.publication_key(),
             status,
             blockers: gate.blockers,
@@ -79,7 +78,7 @@ impl EditView<'_> {
     }
 
     pub fn gate(self) -> Gate {
-        let guarded = self.edit.effects.iter().filter(|effect| effect.needs_layer_owners());
+        let guarded = self.edit.details.effects().iter().filter(|effect| effect.needs_layer_owners());
         let layers = guarded.map(|effect| effect.owner_path.clone());
         let groups = owner_groups(&self.view.facts.code.owners, self.edit.files.keys(), layers);
 

@@ -35,7 +35,7 @@ pub fn weigh(view: View, layer: LayerView, until: DateTime<Utc>, mut gate: Gate)
         tally.check(required, RulesVersion::Earlier, &mut gate);
     }
 
-    // These two hold whatever the rules say, even under `approvals: 0`.
+    // These hold whatever the rules say, even under `approvals: 0`.
     let self_approval = self_approval::is_set(layer);
     if layer.destroys() {
         for named in layer.code.current_and_former() {
@@ -43,6 +43,8 @@ pub fn weigh(view: View, layer: LayerView, until: DateTime<Utc>, mut gate: Gate)
         }
     } else if matches!(view.stage, Stage::Drift | Stage::WayBack(_) | Stage::Outputs) && gate.missing.is_empty() {
         gate.require(1, ApprovalRule::Unasked, &tally.counting(self_approval), RulesVersion::Current);
+    } else if layer.has_new_settings() && gate.missing.is_empty() {
+        gate.require(1, ApprovalRule::NewSettings, &tally.counting(self_approval), RulesVersion::Current);
     }
     gate
 }
@@ -66,7 +68,7 @@ fn tally<'a>(view: View<'a>, layer: LayerView, until: DateTime<Utc>, gate: &mut 
 pub fn inputs_to_approve(view: View, layer: LayerView) -> ChangedInputs {
     let code = &view.facts.code;
     let mut changed = ChangedInputs::new(&layer.code.layer, changed_inputs(layer), &code.catalog);
-    if layer.destroys() || changed.was_shared_in(&code.base) {
+    if layer.destroys() || layer.has_new_settings() || changed.was_shared_in(&code.base) {
         changed.require_layer_owners();
     }
     changed
@@ -88,12 +90,15 @@ pub fn why_not_counted(view: View, layer: LayerView, by: &Person, at: DateTime<U
     }
 }
 
-/// Whoever opened the pull request, or pushed or contributed to the layer's inputs in it.
+/// Whoever opened the pull request, or pushed or contributed to the layer's inputs or new settings in it.
 pub fn pull_authors(view: View, code: &ResolvedLayer) -> BTreeSet<UserId> {
     // The baseline's inputs count too, because a push can delete a file.
-    let baseline = view.ledger.get(&code.layer.state).and_then(LayerRecord::baseline_inputs);
+    let record = view.ledger.get(&code.layer.state);
+    let baseline = record.and_then(LayerRecord::baseline_inputs);
+    let has_new_settings = record.is_some_and(LayerRecord::has_new_settings);
     authors_of_files(view, |path| {
         code.current_and_former().map(|named| &named.inputs).chain(baseline).any(|it| it.contains(path))
+            || (has_new_settings && code.layer.settings_files().any(|file| file == path))
     })
 }
 

@@ -129,6 +129,7 @@ fn needs_approval(layer: LayerView) -> bool {
     let mut rules = layer.code.current_and_former().map(|named| &named.rules);
     rules.any(|rules| rules.approvals > 0 || rules.github_environment.is_some())
         || layer.destroys()
+        || layer.has_new_settings()
         || layer.record.is_some_and(|record| !record.earlier_approvals().is_empty())
 }
 

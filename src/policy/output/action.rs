@@ -175,6 +175,10 @@ pub enum Mistake {
     /// These two flags exclude each other.
     ClashingFlags(String, String),
     UnclosedQuote,
+    /// `import`, which other tools run outside any plan.
+    Import,
+    /// `state rm` or `state mv`, likewise.
+    StateCommand,
     /// The command's arguments do not fit; this is its usage.
     Usage(String),
     TooLong {

@@ -150,6 +150,9 @@ pub enum ApprovalRule {
     /// Terrace itself proposes to mend drift, to undo an unmerged apply, or to follow changed outputs. Nobody has asked
     /// for these, so they always need an `approve`.
     Unasked,
+    /// The settings that feed the plan have changed. They take effect only with their merge, so nobody has seen the plan
+    /// before it.
+    NewSettings,
     /// An edit such as one to the rules needs a writer who is not among its authors.
     SecondPerson,
 }

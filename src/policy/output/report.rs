@@ -116,6 +116,8 @@ pub enum Note {
     RulesChangeAfterMerge,
     /// Outputs changed, and so many layers that read them are being planned.
     CheckingReaders(usize),
+    /// The pull request changes these files of Terraform code, which no layer reads.
+    UnreadCode(Vec<String>),
 }
 
 /// Names a plan or a head commit that people must have been able to see before they approve it or vouch for it. The

@@ -25,9 +25,12 @@ pub fn report(view: View) -> Report {
     let edits: Vec<_> = edits(view).map(EditView::review).collect();
     let (is_open, stop) = (view.stage == Stage::Open, view.scope.stop());
     let speculative = names.len() - rows.len();
+    let is_unread_code = |path: &&String| is_open && facts.code.catalog.unread.code.contains(path.as_str());
+    let unread_code: Vec<_> = facts.code.own_files.keys().filter(is_unread_code).cloned().collect();
     let notes = [
         (facts.code.edits_rules && is_open).then_some(Note::RulesChangeAfterMerge),
         (speculative > 0).then_some(Note::CheckingReaders(speculative)),
+        (!unread_code.is_empty()).then_some(Note::UnreadCode(unread_code)),
     ];
     // A writer can vouch for a fork's head only after the summary has named it. The time of that is recorded under the
     // head's publication key.

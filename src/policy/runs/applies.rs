@@ -14,7 +14,7 @@ use crate::{
         Audit, AuditEvent, DeploymentState, Freshness, Progress,
         draft::{Decided, Draft},
         gates::clearance::{Cleared, is_still_cleared},
-        state::{Apply, ApplyProgress, Baseline, ChangeLayer, Plan, ResultingBaseline},
+        state::{Apply, ApplyProgress, ChangeLayer, Plan, ResultingBaseline},
         view::{LayerView, View},
     },
     run::{Counts, Job, Priority, RunSpec},
@@ -72,10 +72,7 @@ impl NewApply {
         } else if layer.code.removed {
             ResultingBaseline::Nothing
         } else {
-            ResultingBaseline::Full(Baseline::new(
-                layer.code.layer.inputs.clone(),
-                cleared.basis().outputs_read.clone(),
-            ))
+            ResultingBaseline::Full(layer.baseline_after(cleared.basis()))
         };
         let event = AuditEvent::ApplyStarted {
             plan_run: plan.run,

@@ -38,7 +38,7 @@ pub fn settle(view: View, layer: LayerView) -> Option<Settlement> {
             Some(Settlement::PlanInFull { name, authors })
         }
         Phase::Planned { plan, basis, .. } if !plan.has_changes() && is_final(view, layer) => {
-            let baseline = Baseline::new(layer.code.layer.inputs.clone(), basis.outputs_read.clone());
+            let baseline = layer.baseline_after(basis);
             let (baseline, generations) = ((!layer.code.removed).then_some(baseline), basis.generations.clone());
             Some(Settlement::Settled { name, state, baseline, generations })
         }

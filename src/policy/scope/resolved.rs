@@ -9,7 +9,7 @@ use crate::{
     policy::{
         Code, LayerRecord, Ledger,
         gates::{FormerRules, go_ahead},
-        state::{Generations, PlanBasis},
+        state::{Baseline, Generations, PlanBasis},
         view::{LayerView, View},
     },
     run::{Job, PlanOptions, RunSpec, Source},
@@ -149,6 +149,16 @@ impl ResolvedLayer {
 }
 
 impl LayerView<'_> {
+    /// The layer's baseline once a full plan with this basis, which still holds, is applied or has nothing to do.
+    pub fn baseline_after(self, basis: &PlanBasis) -> Baseline {
+        let settings_version = self.record.map_or(0, LayerRecord::settings_version);
+        Baseline::new(self.code.layer.inputs.clone(), basis.outputs_read.clone(), settings_version)
+    }
+
+    pub fn has_new_settings(self) -> bool {
+        self.record.is_some_and(LayerRecord::has_new_settings)
+    }
+
     /// Describes a run of this layer for a worker. `source` is what the run checks out.
     pub fn run_spec(self, view: View, source: &Source, job: Job) -> RunSpec {
         RunSpec {

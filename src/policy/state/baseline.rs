@@ -44,11 +44,14 @@ pub struct Baseline {
     /// The hash of `inputs`, stored because every decision compares it for every layer.
     digest: Digest,
     outputs_read: OutputVersions,
+    /// The record's `settings_version` when the layer was planned.
+    #[serde(default)]
+    settings_version: u64,
 }
 
 impl Baseline {
-    pub fn new(inputs: Inputs, outputs_read: OutputVersions) -> Self {
-        Self { digest: inputs.digest(), inputs, outputs_read }
+    pub fn new(inputs: Inputs, outputs_read: OutputVersions, settings_version: u64) -> Self {
+        Self { digest: inputs.digest(), inputs, outputs_read, settings_version }
     }
 
     pub fn inputs(&self) -> &Inputs {
@@ -61,6 +64,10 @@ impl Baseline {
 
     pub fn outputs_read(&self) -> &OutputVersions {
         &self.outputs_read
+    }
+
+    pub fn settings_version(&self) -> u64 {
+        self.settings_version
     }
 
     /// The same code, for which discovery now lists other inputs.

@@ -39,6 +39,22 @@ fn decoration_makes_no_difference() {
 }
 
 #[test]
+fn habits_from_other_tools_are_translated() {
+    let usage = |command: &str| Mistake::Usage(command.to_owned());
+    for (comment, advice) in [
+        ("Atlantis Plan\r\n", usage("terrace plan")),
+        ("atlantis apply -p api --verbose", usage("terrace apply api")),
+        ("digger plan --dir=app -w default", usage("terrace plan app")),
+        ("atlantis plan -d app -w prod -- -destroy", usage("terrace plan app:prod -destroy")),
+        ("atlantis import aws_s3_bucket.logs logs", Mistake::Import),
+    ] {
+        assert_eq!(parse(comment), Some(Command::ForOtherTool(advice)), "{comment:?}");
+    }
+    assert_eq!(mistake("terrace plan -d app"), usage("terrace plan app"));
+    assert_eq!(mistake("terrace state rm aws_s3_bucket.logs"), Mistake::StateCommand);
+}
+
+#[test]
 fn conversation_is_no_command() {
     for comment in [
         "",
@@ -52,6 +68,8 @@ fn conversation_is_no_command() {
         "apply",
         "Terrace is slow today",
         "terraces apply",
+        "Atlantis plan was faster",
+        "atlantis",
         "@someone-else apply",
         "`approve` is what you type",
     ] {

@@ -1,26 +1,31 @@
-//! Writes the part of a summary that is about an edit to the rules: what it does to each layer, and whose approval it
-//! still needs.
+//! Writes the part of a summary that is about an edit which no plan shows, and whose approval it still needs. For an
+//! edit to the rules, that is what it does to each layer. For a file that no layer reads, it is the entry to paste.
 
 use super::{
-    markdown::{code, codes, lines_within, list, person},
+    markdown::{code, codes, fenced, lines_within, list, person},
     words::{self, Advice, advice},
 };
 use crate::{
     common::ids::LayerName,
-    policy::{EditKind, EditReview, EditStatus, KeyChange, LayerEffect},
+    layers::UnreadValues,
+    policy::{EditDetails, EditKind, EditReview, EditStatus, KeyChange, LayerEffect},
 };
 
-/// How many characters the list of effects may take, and how many the list of approvals.
-const ROOM_FOR_EFFECTS: usize = 12_000;
+/// How many characters an edit's details may take, and how many the list of approvals.
+const ROOM_FOR_DETAILS: usize = 12_000;
 const ROOM_FOR_APPROVALS: usize = 3_000;
 
 /// What the reader has to do about the edit, if anything.
 pub fn steps(edit: &EditReview) -> Vec<Advice> {
     let unblock = edit.blockers.iter().filter_map(|blocker| words::unblock(blocker, &LayerName::new("")));
-    let approval = (!edit.missing.is_empty()).then(|| match edit.kind {
+    let approval = (!edit.missing.is_empty()).then(|| match edit.details.kind() {
         EditKind::Rules => advice(
             "Review the edit to the rules, then comment `approve`",
             "An approving review counts too. Until then, the check `terrace/apply` does not pass.",
+        ),
+        EditKind::UnreadValues => advice(
+            "Have a layer read the changed files, or comment `approve` to merge them unplanned",
+            "Until then, the check `terrace/apply` does not pass.",
         ),
     });
     unblock.chain(approval).collect()
@@ -28,25 +33,37 @@ pub fn steps(edit: &EditReview) -> Vec<Advice> {
 
 /// A few words for a check's title. None for an edit that is approved.
 pub fn title(edit: &EditReview) -> Option<&'static str> {
-    (edit.status != EditStatus::Approved).then_some(match edit.kind {
+    (edit.status != EditStatus::Approved).then_some(match edit.details.kind() {
         EditKind::Rules => "The edit to the rules needs approval",
+        EditKind::UnreadValues => "A changed file that no layer reads needs approval",
     })
 }
 
 pub fn section(edit: &EditReview) -> String {
-    let heading = match edit.kind {
-        EditKind::Rules => format!("**This edits the rules:** {}.", codes(&edit.files)),
+    let files = codes(&edit.files);
+    let details = match &edit.details {
+        EditDetails::Rules(effects) => {
+            format!(
+                "**This edits the rules:** {files}.\n{}",
+                lines_within(effects.iter().map(effect), ROOM_FOR_DETAILS)
+            )
+        }
+        EditDetails::UnreadValues(unread) => format!(
+            "**No layer reads {files}**, so Terrace has planned nothing for that. To change this, add to `.terrace.yml`:\n\n{}",
+            entries(unread)
+        ),
     };
     let needs = edit.missing.iter().map(|need| format!("- **Needs:** {}", words::need(need)));
     let approvers = list(edit.approved_by.iter().map(|login| person(login)), "and");
     let approved = (!approvers.is_empty()).then(|| format!("- **Approved by:** {approvers}"));
     let waits =
         (edit.status == EditStatus::AwaitsPusher).then(|| "- **Waits** for GitHub to say who pushed".to_owned());
-    format!(
-        "{heading}\n{}{}\n",
-        lines_within(edit.effects.iter().map(effect), ROOM_FOR_EFFECTS),
-        lines_within(needs.chain(approved).chain(waits), ROOM_FOR_APPROVALS)
-    )
+    format!("{details}{}\n", lines_within(needs.chain(approved).chain(waits), ROOM_FOR_APPROVALS))
+}
+
+fn entries(unread: &[UnreadValues]) -> String {
+    let entries = unread.iter().map(|file| format!("  - {}", file.entry()));
+    fenced("yaml", ["layers:".to_owned()].into_iter().chain(entries), ROOM_FOR_DETAILS).text
 }
 
 fn effect(effect: &LayerEffect) -> String {

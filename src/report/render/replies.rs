@@ -156,6 +156,12 @@ fn mistake(mistake: &Mistake) -> String {
             format!("{} is not a resource address, such as `module.net.aws_subnet.a[0]`.", code(address))
         }
         Mistake::ClashingFlags(one, other) => format!("use either {} or {}, not both.", code(one), code(other)),
+        Mistake::Import => "Terrace changes a state only by a plan that people can review. Add an `import` block to \
+                            the layer's code, and push it."
+            .into(),
+        Mistake::StateCommand => "Terrace changes a state only by a plan that people can review. Add a `removed` \
+                                  block to the layer's code to forget a resource, or a `moved` block to rename one."
+            .into(),
         Mistake::UnclosedQuote => "a quote is opened and never closed.".into(),
         Mistake::Usage(usage) => format!("write it as {}.", code(usage)),
         Mistake::TooLong { limit } => {

@@ -72,6 +72,10 @@ pub fn stop(stop: &Stop) -> Advice {
 pub fn note(note: &Note) -> String {
     match note {
         Note::RulesChangeAfterMerge => "The edit to `.terrace.yml` is valid. It takes effect after the merge.".into(),
+        Note::UnreadCode(files) => format!(
+            "No layer reads {}, so Terrace has planned nothing for that code. `terrace layers` lists the layers.",
+            codes(files)
+        ),
         Note::CheckingReaders(readers) => {
             format!("Outputs changed, so Terrace is planning {} that may be affected.", count(*readers, "other layer"))
         }
@@ -237,6 +241,9 @@ fn approval_rule(rule: &ApprovalRule) -> String {
         }
         ApprovalRule::Destroy => "a destroy plan needs an `approve` that names its layer or its plan id".into(),
         ApprovalRule::SecondPerson => "whoever opened the pull request or pushed the edit cannot approve it".into(),
+        ApprovalRule::NewSettings => {
+            "the var files, backend config, workspace or variables have changed, which always needs an `approve`".into()
+        }
         ApprovalRule::Unasked => "nobody asked for this change, so it always needs an `approve`".into(),
     }
 }

@@ -175,6 +175,7 @@ fn rule(rule: &ApprovalRule) -> String {
         ApprovalRule::Environment(name) => format!("the reviewers of the environment {name}"),
         ApprovalRule::Destroy => "a destroy plan's approval by name".to_owned(),
         ApprovalRule::SecondPerson => "a second person's approval of an edit".to_owned(),
+        ApprovalRule::NewSettings => "the approval of new settings".to_owned(),
         ApprovalRule::Unasked => "the approval of a change that nobody asked for".to_owned(),
     }
 }

@@ -18,6 +18,7 @@ use crate::{
     runner::{Error, Fetcher, ReadModule, Setup, Workspace},
     server::code::Code,
     worker::checkout::Checkout,
+    worker::credentials::Holder,
 };
 
 /// The powers of all layers at a commit of a default branch, without those of its downloaded modules.
@@ -93,7 +94,8 @@ impl Execution {
     /// At first the comparison knows only what has had a go-ahead.
     fn comparison_for(&self, layer: &Layer) -> Result<Comparison> {
         let server = &self.worker.server;
-        let has_credentials = server.platform.plan_has_credentials(&self.claimed.repo.full_name, layer);
+        let has_credentials =
+            server.platform.plan_has_credentials(Holder::for_layer(&self.claimed, layer).layer, layer);
         let hosts = if has_credentials { Hosts::Count } else { Hosts::Ignore };
         let mut comparison = Comparison::new(hosts, &server.settings.github.urls.web().parse()?);
         let given = self.claimed.spec.go_aheads.given.get(&layer.name);

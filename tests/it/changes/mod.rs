@@ -19,6 +19,7 @@ mod rule_edits;
 mod shared_heads;
 mod timing;
 mod tracked_branch;
+mod unplanned;
 mod workflows;
 
 use regex::Regex;

@@ -61,6 +61,7 @@ fn adding_deleting_or_shadowing_any_kind_of_rule_is_an_edit() {
     for (edit, shown) in [
         (removed("policy/tags.rego"), "`policy/tags.rego`"),
         (file("envs/.trivyignore", "AVD-1"), "`envs/.trivyignore`"),
+        (file("atlantis.yaml", "version: 3"), "`atlantis.yaml`"),
         (file("lint/rules.hcl", "config {}"), "`lint/rules.hcl`"),
         (file(".github/CODEOWNERS", "* @dave"), "`owners` goes from `@acme/sre` to `@dave`"),
         (file("CODEOWNERS", "/envs/ @acme/sre\nnew*.tf @dave"), "`owners of envs/prod/app/newx.tf` goes from"),

@@ -24,13 +24,18 @@ impl LayerRecord {
     /// a layer its first baseline, and keeps settings that alter the list of inputs from making a pending change.
     pub(in crate::policy) fn take_as_deployed(&mut self, inputs: &Inputs) {
         let is_on_branch = self.tip().is_some();
-        if self.may_have_unapplied_changes() || (self.lock.is_some() && !is_on_branch) {
+        if self.may_have_unapplied_changes() || self.has_new_settings() || (self.lock.is_some() && !is_on_branch) {
             return;
         }
         let outputs_read = self.baseline().filter(|_| is_on_branch).map(|baseline| baseline.outputs_read().clone());
-        let baseline = Baseline::new(inputs.clone(), outputs_read.unwrap_or_default());
+        let baseline = Baseline::new(inputs.clone(), outputs_read.unwrap_or_default(), self.settings_version);
         self.set_tip_inputs(baseline.digest().clone());
         self.set_baseline(Some(baseline));
+    }
+
+    /// A commit has changed the settings that feed the layer's plan, so what is deployed may no longer fit them.
+    pub(in crate::policy) fn change_settings(&mut self) {
+        self.settings_version += 1;
     }
 
     /// Notes the inputs at the tip, and leaves the rest of what is known about the tip to `follow_tip`.
@@ -55,7 +60,7 @@ impl LayerRecord {
         if tip.handling == Handling::PlanOnly {
             // Another tool applies the layer, so the branch is all that is known about what is deployed.
             if !self.unapplied.suspended {
-                self.set_baseline(Some(Baseline::new(layer.inputs.clone(), current.clone())));
+                self.set_baseline(Some(Baseline::new(layer.inputs.clone(), current.clone(), self.settings_version)));
             }
             self.pending = None;
         } else if let Some(baseline) = self.baseline_mut() {

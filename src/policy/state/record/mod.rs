@@ -34,6 +34,9 @@ pub struct LayerRecord {
     outputs: Outputs,
     /// Rises when an apply starts or ends, and when a lock is released. A plan made at another value is outdated.
     generation: u64,
+    /// Rises when a commit changes the settings that feed the layer's plan, such as its var files.
+    #[serde(default)]
+    settings_version: u64,
     lock: Option<Lock>,
     /// The change whose apply or force-unlock is queued or running.
     busy: Option<ChangeKey>,
@@ -180,6 +183,7 @@ impl LayerRecord {
             live: Live::Nothing,
             outputs: Outputs::default(),
             generation: 0,
+            settings_version: 0,
             lock: None,
             busy: None,
             pending: None,
@@ -266,8 +270,18 @@ impl LayerRecord {
     /// Whether what is deployed may differ from the code on the tracked branch, so that a pending change is needed.
     pub fn differs(&self) -> bool {
         let other_code = self.tip().map(|tip| &tip.inputs) != self.baseline().map(Baseline::digest);
+        let other_settings = self.tip().is_some() && self.has_new_settings();
         let uncertain = matches!(self.live, Live::Uncertain(_));
-        !self.is_retired() && !self.unapplied.suspended && (uncertain || other_code)
+        !self.is_retired() && !self.unapplied.suspended && (uncertain || other_code || other_settings)
+    }
+
+    /// Whether the settings that feed the layer's plan have changed since it was last applied.
+    pub fn has_new_settings(&self) -> bool {
+        self.baseline().map_or(0, Baseline::settings_version) < self.settings_version
+    }
+
+    pub(in crate::policy) fn settings_version(&self) -> u64 {
+        self.settings_version
     }
 
     /// Like `differs`, but also true during an apply, whose result may come to differ from the branch.

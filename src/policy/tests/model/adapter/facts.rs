@@ -21,7 +21,7 @@ use crate::{
     layers::{self, Catalog, Fault, Rules, Schedule},
     owners::Owner,
     policy::{
-        self, Answers, ChangeKey, Code, Command, CommandComment, EditKind, Facts, FileEdit, Freshness, Lookup,
+        self, Answers, ChangeKey, Code, Command, CommandComment, EditDetails, Facts, FileEdit, Freshness, Lookup,
         Progress, Pull, PullState, Push, Question, RemovedLayer, Review, ReviewVerdict, Rulebook, Stop,
     },
     run::Source,
@@ -264,7 +264,7 @@ impl World {
         let mut effects = policy::effects_of_rules(before, after, |_| true);
         effects.retain(|_| self.terrace.taken_out != Some(Gate::RulesEditLayerOwner));
         let files = [(File::Rules.path().to_owned(), Digest::from(format!("{content:?}")))].into();
-        Some(Arc::new(FileEdit { kind: EditKind::Rules, files, effects }))
+        Some(Arc::new(FileEdit { files, details: EditDetails::Rules(effects) }))
     }
 
     pub(super) fn answer(&self, key: ChangeKey, question: Question, answers: &mut Answers) {

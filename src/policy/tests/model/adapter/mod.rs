@@ -215,6 +215,7 @@ impl World {
             now: Snapshot { source: &source, catalog: &catalog },
             before: Some(Snapshot { source: &old_source, catalog: &old_catalog }),
             earlier: None,
+            by_earlier_settings: None,
             owners: &self.terrace.owners,
             commits: &[BranchCommit { commit: source.base.clone(), paths: paths.clone(), pull }],
         };

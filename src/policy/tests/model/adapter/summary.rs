@@ -77,7 +77,7 @@ fn gate_of_need(rule: &ApprovalRule) -> Gate {
         ApprovalRule::Approvers => Gate::Approvers,
         ApprovalRule::Environment(_) => Gate::EnvironmentReviewer,
         ApprovalRule::Destroy => Gate::DestroyByName,
-        ApprovalRule::Unasked => Gate::UnaskedChange,
+        ApprovalRule::Unasked | ApprovalRule::NewSettings => Gate::UnaskedChange,
         ApprovalRule::SecondPerson => Gate::RulesEdit,
     }
 }
