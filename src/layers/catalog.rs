@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Layer, Unread};
+use super::{Layer, Unread, path};
 use crate::common::ids::{Digest, LayerName, StateKey};
 
 /// The layers of one tree.
@@ -14,6 +14,7 @@ pub struct Catalog {
     layers: Vec<Arc<Layer>>,
     names: HashMap<LayerName, usize>,
     states: HashMap<StateKey, usize>,
+    folders: HashMap<String, Vec<usize>>,
     /// The files that more than one layer reads.
     shared: HashSet<String>,
     /// Indexes into `layers`, by the second identity that recognises a layer whose state key has changed.
@@ -35,13 +36,16 @@ impl Catalog {
             }
         }
         let mut partial_addresses = HashMap::<_, Vec<_>>::new();
+        let mut folders = HashMap::<_, Vec<_>>::new();
         for (index, layer) in layers.iter().enumerate() {
+            folders.entry(layer.dir.clone()).or_default().push(index);
             if let Some(address) = &layer.partial_address {
                 partial_addresses.entry(address.clone()).or_default().push(index);
             }
         }
         Self {
             partial_addresses,
+            folders,
             names: layers.iter().enumerate().map(|(index, layer)| (layer.name.clone(), index)).collect(),
             states: layers.iter().enumerate().rev().map(|(index, layer)| (layer.state.clone(), index)).collect(),
             shared: shared.into_iter().map(str::to_owned).collect(),
@@ -79,11 +83,29 @@ impl Catalog {
     /// An excluded Terragrunt unit counts as still there, since its resources are meant to stay.
     pub fn carries_on(&self, layer: &Layer, earlier: &Self) -> bool {
         self.excluded.contains(&layer.name)
+            || self.is_only_found_differently(layer)
             || self
                 .get(&layer.name)
                 .or(self.by_state(&layer.state))
                 .or_else(|| self.counterpart(layer, earlier))
                 .is_some()
+    }
+
+    /// Whether the layer's folder and values are still there, and only the evidence has changed: its workspace has another
+    /// layer's name now, or the Makefile or script that told of it is gone. Neither asks for a destroy.
+    fn is_only_found_differently(&self, layer: &Layer) -> bool {
+        let Some(indexes) = self.folders.get(&layer.dir) else { return false };
+        let neighbours = || indexes.iter().map(|index| &self.layers[*index]);
+        let state_of = |layer: &Layer| Some((layer.settings.workspace.clone()?, layer.settings.backend_config.clone()));
+        let is_renamed =
+            state_of(layer).is_some_and(|state| neighbours().any(|it| state_of(it).as_ref() == Some(&state)));
+
+        let is_unused = |file: &str| !neighbours().any(|it| it.command_files().any(|other| other == file));
+        let own_values = layer.settings.var_files.last().and_then(|file| path::join(&layer.dir, file));
+        let keeps_values = own_values.is_none_or(|file| {
+            self.unread.values.contains_key(&file) || neighbours().any(|it| it.inputs.contains(&file))
+        });
+        is_renamed || (keeps_values && layer.command_files().any(is_unused))
     }
 
     /// Recognises a moved layer whose backend gives only part of its address. `layer` is of the catalog `other`.

@@ -6,7 +6,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Config, Dependencies, Inputs, Problem, Rules, RunSettings, Stack, Tree, checkout::Checkouts, path, state::Address,
+    Config, Dependencies, Inputs, Problem, Rules, RunSettings, Stack, Tree, checkout::Checkouts,
+    evidence::KINDS_OF_EVIDENCE, path, state::Address,
 };
 use crate::common::ids::{Digest, LayerName, StateKey};
 
@@ -44,6 +45,8 @@ pub struct Layer {
     pub problems: Vec<Problem>,
     /// What the layer was found by, strongest first: files such as `atlantis.yaml`, or kinds such as `file content`.
     pub evidence: Vec<String>,
+    /// The names in `settings.env` that come from evidence, which a pull request can alter, and not from a rule.
+    pub(super) found_variables: Vec<String>,
     /// The Terragrunt stack that generates the layer's folder.
     pub stack: Option<Arc<Stack>>,
     /// Remarks for the user, which block nothing.
@@ -107,6 +110,7 @@ impl Layer {
             faults: Vec::new(),
             problems: Vec::new(),
             evidence: Vec::new(),
+            found_variables: Vec::new(),
             stack: None,
             notes: Vec::new(),
             modules: Vec::new(),
@@ -158,6 +162,12 @@ impl Layer {
     /// The files that the layer's settings may come from, such as `.terrace.yml` or a Makefile.
     pub fn settings_files(&self) -> impl Iterator<Item = &str> {
         Config::paths().map(|path| -> &str { path }).chain(self.evidence.iter().map(String::as_str))
+    }
+
+    /// The Makefiles, scripts and workflows that the layer was found by.
+    pub(super) fn command_files(&self) -> impl Iterator<Item = &str> {
+        let is_other = |it: &str| KINDS_OF_EVIDENCE.contains(&it) || Config::paths().any(|path| path == it);
+        self.evidence.iter().map(String::as_str).filter(move |it| self.stack.is_none() && !is_other(it))
     }
 
     /// The paths that a run is given.

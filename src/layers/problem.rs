@@ -17,6 +17,8 @@ pub enum Problem {
     },
     /// These variables have neither a default nor a value.
     UnsetVariables(Vec<String>),
+    /// Another tool gives these variables by `-var`, over a var file's values. Under Terrace the file would win.
+    OutrankedVariables(Vec<String>),
     /// Terragrunt's `get_env` asks for this variable, and gives no default.
     UnsetEnvironmentVariable(String),
     SyntaxError {
@@ -57,6 +59,11 @@ impl fmt::Display for Problem {
             Self::UnsetVariables(names) => write!(
                 f,
                 "nothing gives a value to {}; name a var file in a `var_files` rule, set `TF_VAR_` variables in an `env` rule, or mark as `sensitive` what the server supplies",
+                list(names)
+            ),
+            Self::OutrankedVariables(names) => write!(
+                f,
+                "another tool gives {} by `-var`, but under Terrace a var file's value wins; put the right value in the var file",
                 list(names)
             ),
             Self::UnsetEnvironmentVariable(name) => write!(

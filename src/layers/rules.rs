@@ -213,6 +213,10 @@ impl Default for RunSettings {
     }
 }
 
+impl Rules {
+    pub const DEFAULT_MAX_PLAN_AGE: Duration = Duration::from_secs(24 * 60 * 60);
+}
+
 impl Default for Rules {
     fn default() -> Self {
         Self {

@@ -15,6 +15,7 @@ use super::{
     hcl::Expr,
     layer::Origin,
     path,
+    powers::Analysis,
     roots::{DOWNLOADED, Root},
     sources::{ReadBlob, Sources},
     state::Address,
@@ -158,6 +159,19 @@ impl Stacks {
             layer.stack = self.by_dir.get(&unit.top).cloned();
             layer.evidence = vec![path::child(&unit.top, STACK_FILE)];
         }
+    }
+
+    /// Has the powers of generated units name the committed files, by which people find them and their authors are known.
+    pub fn trace_powers_back(&self, analysis: &mut Analysis) {
+        let original = |file: &str| self.originals.get(file).map_or(file, |original| original).to_owned();
+        for power in analysis.powers.values_mut() {
+            power.files = power.files.iter().map(|file| original(file)).collect();
+            for place in power.called_at.iter_mut().chain([&mut power.place]) {
+                place.file = original(&place.file);
+            }
+        }
+        analysis.imports.iter_mut().for_each(|import| import.place.file = original(&import.place.file));
+        analysis.unparsed.values_mut().for_each(|file| *file = self.original(file));
     }
 
     /// Rewrites what the unit in `dir` was found to read, so that it names only files of `tree`, the real one.

@@ -28,6 +28,7 @@ impl Catalog {
 fn is_planned_as_carefully(own: &Layer, other: &Layer) -> bool {
     let mut blocking_checks = other.settings.checks.iter().filter(|check| check.blocking);
     own.settings.mode == other.settings.mode
+        && (own.rules.go_ahead || !other.rules.go_ahead)
         && blocking_checks.all(|check| own.settings.checks.contains(check))
         && other.after.iter().all(|name| own.after.contains(name))
         && other.inputs.paths().all(|path| own.inputs.contains(path))
@@ -56,7 +57,10 @@ fn strictest(own: &Rules, other: &Rules) -> Option<Rules> {
         require: own.require.iter().chain(further_requirements).copied().collect(),
         github_environment,
         max_monthly_increase: own.max_monthly_increase.into_iter().chain(other.max_monthly_increase).reduce(f64::min),
-        max_plan_age: own.max_plan_age.into_iter().chain(other.max_plan_age).min(),
+        max_plan_age: match (own.max_plan_age, other.max_plan_age) {
+            (Some(own), Some(other)) => Some(own.min(other)),
+            (own, other) => own.or(other).filter(|age| *age < Rules::DEFAULT_MAX_PLAN_AGE),
+        },
         ..own.clone()
     })
 }
@@ -85,7 +89,8 @@ mod tests {
     fn each_rule_is_the_stricter_of_the_two() {
         let one = "approvals: 0, self_approval: true, apply: merge, approvers: ['@a', '@b'], max_monthly_increase: 5, \
                    require: linked_issue, timeout: 2h";
-        let other = "approvals: 2, approvers: ['@b', '@c'], max_monthly_increase: 9, github_environment: prod";
+        let other = "approvals: 2, approvers: ['@b', '@c'], max_monthly_increase: 9, github_environment: prod, \
+                     max_plan_age: 7d";
         let both = "approvals: 2, apply: merge, approvers: '@b', max_monthly_increase: 5, require: linked_issue, \
                     github_environment: prod";
         for (own, other) in [(one, other), (other, one)] {
@@ -104,6 +109,7 @@ mod tests {
             ("", "branch: release"),
             ("", "mode: refresh-only"),
             ("", "checks: [conftest]"),
+            ("go_ahead: false", ""),
         ] {
             let bound = catalog(own).bound_by(&catalog(other));
             assert_eq!(bound.layers()[0].faults, [Fault::PlatformRulesDiffer], "{other}");

@@ -13,7 +13,7 @@ use super::{
     draft::{Decided, Draft},
     edits,
     facts::Inquiry,
-    gates::{environment, self_approval},
+    gates::{environment, self_approval, teams},
     output::{notifications, summary},
     runs::{applies, expiry, locks, plans, requests, results, settle},
     scope::{Scope, lifecycle, on_branch, open_pull, pushes, readers, rediscovery},
@@ -74,6 +74,7 @@ pub fn decide(change: &Change, ledger: &Ledger, facts: &Facts) -> Result<Decisio
         // A command can add a layer to the change, or end a lock and with it a layer's part in the change.
         passes.update_scope();
     }
+    passes.run(teams::outsiders);
     passes.run(commands::new_reviews);
     // After the reviews are taken in, so that a go-ahead is not also answered as an approval that came too early.
     passes.run(commands::go_ahead::by_reviews);

@@ -10,15 +10,15 @@ use super::Reconciler;
 use crate::{
     common::ids::{Digest, Oid},
     layers::{Cache, Catalog, Config, Layer, Tree, owner_files, rule_files},
-    policy::{self, Code, EditDetails, FileEdit, Rulebook},
+    policy::{self, Code, EditDetails, FileEdit, LayerEffect, Rulebook},
     run::Source,
 };
 
 /// The edits of each pull request's code, up to so many files and layers in all. Every run that ends asks again.
 static EDITS: Cache<EditsKey, Vec<Arc<FileEdit>>> = Cache::new(20_000);
 
-/// The code, the base branch with the default branch, and the hash of the platform's rules.
-type EditsKey = (Source, [String; 2], Option<Digest>);
+/// The code, the base branch with the default branch, the tracked branches' tips, and the hash of the platform's rules.
+type EditsKey = (Source, [String; 2], BTreeMap<String, Oid>, Option<Digest>);
 
 /// A pull request's base branch, and the result of merging its head.
 pub(super) struct Merge<'a> {
@@ -34,7 +34,7 @@ impl Reconciler<'_> {
     pub(super) async fn edits(&self, code: &Code, merge: Merge<'_>) -> Result<Vec<Arc<FileEdit>>> {
         let repo = &self.ledger.repo;
         let branches = [code.branch.clone(), repo.default_branch.clone()];
-        let key = (merge.source.clone(), branches, repo.platform_rules.clone());
+        let key = (merge.source.clone(), branches, repo.tips.clone(), repo.platform_rules.clone());
         if let Some(edits) = EDITS.get(&key) {
             return Ok(edits);
         }
@@ -50,23 +50,56 @@ impl Reconciler<'_> {
     async fn rules_edit(&self, code: &Code, merge: &Merge<'_>) -> Result<Option<(FileEdit, Arc<Catalog>)>> {
         let default_branch = &self.ledger.repo.default_branch;
         let is_default = code.branch == *default_branch;
-        let rules_in = |tree, catalog| if is_default { rule_files(tree, catalog) } else { owner_files(tree) };
-        let (old_files, new_files) = (rules_in(merge.base, &code.base), rules_in(merge.merged, &code.catalog));
-        let edited = code.own_files.iter().filter(|(path, _)| old_files.contains(*path) || new_files.contains(*path));
-        let files: BTreeMap<_, _> = edited.map(|(path, content)| (path.clone(), content.clone())).collect();
-        if files.is_empty() {
+        let rules_in =
+            |tree: &Tree, catalog: &Catalog| if is_default { rule_files(tree, catalog) } else { owner_files(tree) };
+        let mut rule_paths = rules_in(merge.base, &code.base);
+        rule_paths.extend(rules_in(merge.merged, &code.catalog));
+        if !code.own_files.keys().any(|path| rule_paths.contains(path)) {
             return Ok(None);
         }
 
-        let catalog = match is_default {
-            true => self.catalog_by(merge.merged_id, &self.config_or_default(merge.merged_id).await?).await?,
-            false => code.catalog.clone(),
-        };
+        let config = self.config_or_default(merge.merged_id).await?;
+        let catalog = if is_default { self.catalog_by(merge.merged_id, &config).await? } else { code.catalog.clone() };
+        // The edited rules may name policies or scripts that the old ones do not.
+        rule_paths.extend(rules_in(merge.merged, &catalog));
+        let edited = code.own_files.iter().filter(|(path, _)| rule_paths.contains(*path));
+        let files: BTreeMap<_, _> = edited.map(|(path, content)| (path.clone(), content.clone())).collect();
         let owners = self.owners_in(merge.merged, merge.merged_id).await?;
         let before = Rulebook { catalog: &code.catalog, owners: &code.owners };
         let reads_owners = |layer: &Layer| policy::tracked_branch(layer, default_branch) == code.branch;
-        let effects = policy::effects_of_rules(before, Rulebook { catalog: &catalog, owners: &owners }, reads_owners);
+        let mut effects =
+            policy::effects_of_rules(before, Rulebook { catalog: &catalog, owners: &owners }, reads_owners);
+        if is_default {
+            let mut elsewhere = self.effects_on_other_branches(code, &merge.source.rules, &config).await?;
+            elsewhere.retain(|effect| code.catalog.get(&effect.layer).or(catalog.get(&effect.layer)).is_none());
+            effects.extend(elsewhere);
+        }
         Ok(Some((FileEdit { files, details: EditDetails::Rules(effects) }, catalog)))
+    }
+
+    /// The default branch's rules also hold for layers whose code is on another tracked branch alone. `in_force` is the
+    /// commit with the rules before the edit.
+    async fn effects_on_other_branches(
+        &self,
+        code: &Code,
+        in_force: &Oid,
+        edited: &Config,
+    ) -> Result<Vec<LayerEffect>> {
+        let (repo, mut effects) = (&self.ledger.repo, Vec::new());
+        for (branch, tip) in repo.tips.iter().filter(|(branch, _)| **branch != repo.default_branch) {
+            if !self.fetch_commit(tip).await? {
+                continue;
+            }
+            let before = self.catalog_by(tip, &self.config_or_default(in_force).await?).await?;
+            let after = self.catalog_by(tip, edited).await?;
+            let [old, new] = [&before, &after].map(|catalog| Rulebook { catalog, owners: &code.owners });
+            let deploys_from_there = |effect: &LayerEffect| {
+                let mut layers = [&before, &after].into_iter().filter_map(|catalog| catalog.get(&effect.layer));
+                layers.any(|layer| policy::tracked_branch(layer, &repo.default_branch) == branch)
+            };
+            effects.extend(policy::effects_of_rules(old, new, |_| false).into_iter().filter(deploys_from_there));
+        }
+        Ok(effects)
     }
 
     /// The edits of a pull request that repairs a broken branch. They are judged against the last rules that worked.

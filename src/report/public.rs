@@ -168,8 +168,9 @@ fn redact_remark(remark: &mut String) {
     }
 }
 
+/// The refused addresses do not count, since they are values.
 fn first_paragraph(text: &str) -> &str {
-    text.split_once("\n\n").map_or(text, |(first, _)| first)
+    text.split("\n\n").find(|paragraph| !paragraph.starts_with(Failure::REFUSALS)).unwrap_or_default()
 }
 
 /// The places that an error's message names. Even an error's title may quote a value, as providers' often do.

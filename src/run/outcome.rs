@@ -62,6 +62,9 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Starts the paragraph that lists what the network rules refused, which goes before the rest of a message.
+    pub const REFUSALS: &str = "Terrace refused this run:";
+
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self { cause, message: message.into(), checks: Vec::new(), plan: None }
     }

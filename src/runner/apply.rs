@@ -167,6 +167,10 @@ async fn conclude(session: Session<'_>, output: Output, halt: Option<Error>) -> 
             return rescue(&session, whole, output.complaint()).await;
         }
         failed(Cause::Engine, &format!("{STATE_LOST}\n\n{}", output.complaint()))
+    } else if output.status.code().is_none() && session.workspace.output.is_held() {
+        // The secrets that a killed engine has generated are in no state.
+        session.workspace.output.discard();
+        failed(Cause::Killed, &format!("The engine ended with {}.", output.status))
     } else {
         mask_generated_secrets(&session).await;
         match halt {

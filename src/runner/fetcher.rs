@@ -42,10 +42,12 @@ pub type Listing = (Content, HashMap<Oid, PathBuf>);
 pub struct ReadModule {
     /// The name under which `init` installs the module.
     pub key: String,
-    pub digest: Digest,
+    /// The installed folder has to have one of these.
+    pub digests: [Digest; 2],
 }
 
 pub struct Fetcher<'a, 's> {
+    runner: &'a Runner,
     session: Session<'a>,
     private: Option<&'a Private<'s>>,
     mirrors: Mirrors,
@@ -55,7 +57,7 @@ pub struct Fetcher<'a, 's> {
 impl Runner {
     /// A fetcher that works in `scratch`, with the engine and the credentials of the layer whose code is in `workspace`.
     pub async fn fetcher<'a, 's>(
-        &self,
+        &'a self,
         workspace: &Workspace,
         scratch: &'a Workspace,
         setup: &'a Setup<'s>,
@@ -66,7 +68,13 @@ impl Runner {
         let mut session = self.session(scratch, ".", &layer.settings, toolchain, credentials.clone(), stop.clone())?;
         // These flags are meant for commands on the layer's own code.
         session.env.retain(|name, _| name != "TF_CLI_ARGS");
-        Ok(Fetcher { session, private: setup.modules.as_ref(), mirrors: Mirrors::default(), folders_made: 0 })
+        Ok(Fetcher {
+            runner: self,
+            session,
+            private: setup.modules.as_ref(),
+            mirrors: Mirrors::default(),
+            folders_made: 0,
+        })
     }
 }
 
@@ -84,17 +92,8 @@ impl Fetcher<'_, '_> {
             self.mirrors.extend(private, &mut self.session).await?;
         }
         let folder = self.new_folder();
-        let session = &self.session;
-        let get = session.command(&session.toolchain.engine.path).args(["get", "-no-color"]);
-        let said = get.run_past_hiccups().await?.complaint();
-
-        let (installed, kept) = (session.dir.join(INSTALLED_AT), folder.clone());
-        let keep = session.workspace.visit(move |run| fs::rename(resolve_within(run, &installed)?, kept));
-        let lacks_only_the_folder = ["subdir", "Unreadable module"].iter().any(|words| said.contains(words));
-        if keep.await.is_err() || !lacks_only_the_folder {
-            let said = said.replace(&format!("//{MISSING_FOLDER}"), "");
-            return Err(session.failure(Cause::Setup, &format!("The module at {place} cannot be fetched.\n\n{said}")));
-        }
+        let download = Box::pin(self.download(folder.clone(), place));
+        let said = self.runner.within_limits(self.session.workspace, download).await?;
         let (mut content, blobs) = self.list(folder).await?;
         // A registry may give a folder below the package's top as the module, which only the engine's error tells.
         let named =
@@ -102,6 +101,22 @@ impl Fetcher<'_, '_> {
         let roots = named.filter_map(|(before, _)| path::join(".", before.rsplit(INSTALLED_AT).next()?));
         content.root = roots.filter(|root| content.files.is_folder(root)).max_by_key(String::len).unwrap_or_default();
         Ok((content, blobs))
+    }
+
+    /// Has the engine fetch the module that `main.tf.json` calls, and moves it to `folder`. Returns what the engine said.
+    async fn download(&self, folder: PathBuf, place: &Place) -> Result<String, Error> {
+        let session = &self.session;
+        let get = session.command(&session.toolchain.engine.path).args(["get", "-no-color"]);
+        let said = get.run_past_hiccups().await?.complaint();
+
+        let installed = session.dir.join(INSTALLED_AT);
+        let keep = session.workspace.visit(move |run| fs::rename(resolve_within(run, &installed)?, folder));
+        let lacks_only_the_folder = ["subdir", "Unreadable module"].iter().any(|words| said.contains(words));
+        if keep.await.is_err() || !lacks_only_the_folder {
+            let said = said.replace(&format!("//{MISSING_FOLDER}"), "");
+            return Err(session.failure(Cause::Setup, &format!("The module at {place} cannot be fetched.\n\n{said}")));
+        }
+        Ok(said)
     }
 
     /// The path of a folder that does not exist yet, and lasts as long as the scratch folder.
@@ -146,9 +161,9 @@ impl Session<'_> {
         let (dir, modules) = (self.dir.clone(), modules.to_vec());
         let find_moved = self.workspace.visit(move |_| {
             for working_dir in bundle::working_dirs_of(&dir) {
-                for ReadModule { key, digest } in &modules {
+                for ReadModule { key, digests } in &modules {
                     let folder = working_dir.join(".terraform/modules").join(key);
-                    if folder.is_dir() && list(&folder)?.0.digest() != *digest {
+                    if folder.is_dir() && !digests.contains(&list(&folder)?.0.digest()) {
                         return Ok(Some(key.clone()));
                     }
                 }

@@ -104,6 +104,16 @@ impl Log {
         }
     }
 
+    /// Drops what was held, for a run that ended before its secrets could be learnt. Does nothing if the log is not held.
+    pub fn discard(&self) {
+        let mut writer = self.writer();
+        if writer.held.take().is_some() {
+            writer.write_whole(
+                "[Terrace left out the rest of the output, which may hold secrets that it could not learn]",
+            );
+        }
+    }
+
     fn writer(&self) -> MutexGuard<'_, Writer> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

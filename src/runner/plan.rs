@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     layers::Mode,
-    run::{Cause, Loss, PlanOptions, PlanSummary},
+    run::{Cause, Failure, Loss, PlanOptions, PlanSummary},
 };
 
 /// The name under which the run may read the plan that Terrace keeps.
@@ -62,7 +62,12 @@ impl Runner {
         // Only the finished plan tells what is sensitive in the state.
         workspace.output.hold();
         let planned = self.within_limits(workspace, Box::pin(self.plan_and_check(workspace, request))).await;
-        workspace.output.release();
+        match &planned {
+            Err(Error::Failed(Failure {
+                cause: Cause::MemoryLimit | Cause::ProcessLimit | Cause::DiskLimit, ..
+            })) => workspace.output.discard(),
+            _ => workspace.output.release(),
+        }
         planned.map_err(|error| error.masked(workspace))
     }
 
@@ -145,6 +150,8 @@ async fn run_plan(session: &Session<'_>, options: &PlanOptions, with_json: bool)
         // The JSON also marks what only the providers' schemas call sensitive, and a check may quote any of it.
         let marked = planfile::read_json(&json, options.mode).context("reading the plan's JSON")?.sensitive;
         session.workspace.output.hide(&marked.secrets);
+        marked.secrets.iter().for_each(|secret| sealed.plan.sensitive.secrets.add(secret));
+        sealed.plan.sensitive.has_unknown |= marked.has_unknown;
         sealed.json = Some(json);
     }
     let text = masked_text(session, &sealed.plan, output).await?;

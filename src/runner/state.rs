@@ -54,9 +54,12 @@ impl Backup<'_> {
                 let session = session.with_more_time(BACKUP_TIME);
                 let pulled = pull(session.engine(Subcommand::StatePull).at_low_priority()).await;
                 // An apply that generates secrets has its log held until they are known.
-                if session.workspace.output.is_held() {
-                    pulled.iter().flatten().for_each(|state| session.mask_state(state));
-                    session.workspace.output.release();
+                match &pulled {
+                    Ok(state) if session.workspace.output.is_held() => {
+                        state.iter().for_each(|state| session.mask_state(state));
+                        session.workspace.output.release();
+                    }
+                    _ => session.workspace.output.discard(),
                 }
                 pulled
             }

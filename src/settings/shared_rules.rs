@@ -89,7 +89,7 @@ fn quote_scalars(value: &mut Value) {
 
 #[cfg(test)]
 mod tests {
-    use crate::settings::Platform;
+    use crate::{common::ids::Repo, settings::Platform};
 
     fn agree(one: &str, other: &str) -> bool {
         let [one, other] = [one, other].map(|file| Platform::parse(file.as_bytes()).unwrap().shared_rules);
@@ -128,6 +128,8 @@ mod tests {
 
         let read = Platform::default().with_shared_rules(own.shared_rules.as_bytes()).unwrap();
 
-        assert_eq!(format!("{:?}", read.rules_for("acme/infra")), format!("{:?}", own.rules_for("acme/infra")));
+        let repo =
+            Repo { id: 1.into(), installation_id: 1.into(), full_name: "acme/infra".into(), account_names: vec![] };
+        assert_eq!(format!("{:?}", read.rules_for(&repo)), format!("{:?}", own.rules_for(&repo)));
     }
 }

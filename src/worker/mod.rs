@@ -118,7 +118,7 @@ fn runner_settings(server: &Server) -> runner::Settings {
             paths: paths.collect(),
             hidden: server.settings.private_paths(),
             secrets: server.platform.masked().to_vec(),
-            given: Vec::new(),
+            given: server.platform.given_variables().map(|(name, value)| (name.into(), value.into())).collect(),
         }),
     }
 }

@@ -76,7 +76,7 @@ impl Questions {
                 let items = vec![format!("{name}: <value>")];
                 self.rules += &question(layer, problem, &settings("env", items, ['{', '}']));
             }
-            Problem::MissingFile { .. } | Problem::SyntaxError { .. } => {
+            Problem::MissingFile { .. } | Problem::SyntaxError { .. } | Problem::OutrankedVariables(_) => {
                 self.in_the_code += &comment("", &format!("- {}: {problem}", layer.name));
             }
         }

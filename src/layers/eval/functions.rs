@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use super::{Branches, CHECKOUT, Evaluator, Position, ScopeKind, Value, WILDCARD, absolute, value::Shape};
+use super::{Branches, CHECKOUT, Evaluator, Position, Purpose, ScopeKind, Value, WILDCARD, absolute, value::Shape};
 use crate::layers::{
     hcl::{Call, Format, is_file_function},
     path,
@@ -45,6 +45,10 @@ impl Evaluator<'_, '_> {
                 if name == "mark_as_read" { file.clone() } else { Value::Unknown }
             }
             ("jsondecode", [content]) => self.decode(content, Format::Json, at),
+            // Generated code often has its tags so. A state's stored key may rest on this being unknown to discovery.
+            ("jsonencode", [value]) if matches!(self.purpose, Purpose::Powers(_)) => {
+                to_json(value).map_or(Value::Unknown, |json| Value::text(&json.to_string()))
+            }
             ("yamldecode", [content]) => self.decode(content, Format::Yaml, at),
             ("abspath", [file]) => {
                 let base = &self.scopes[at.scope].bases[0];
@@ -164,6 +168,17 @@ pub(super) fn merge(maps: &[Value], is_certain: bool) -> Value {
     }
     let is_certain = is_certain && maps.iter().all(|map| map.shape() == Some(Shape::Map));
     Value::group(if is_certain { Shape::Map } else { Shape::Partial }, entries)
+}
+
+/// None unless the value is known in full. Numbers and booleans become strings.
+fn to_json(value: &Value) -> Option<serde_json::Value> {
+    match value.shape() {
+        Some(Shape::List) => value.items().iter().map(to_json).collect(),
+        Some(Shape::Map) => {
+            value.entries().iter().map(|(key, it)| Some((key.known()?.to_string(), to_json(it)?))).collect()
+        }
+        _ => Some((*value.known()?).into()),
+    }
 }
 
 fn flatten(list: &Value) -> Vec<Value> {

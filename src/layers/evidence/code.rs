@@ -158,9 +158,15 @@ pub fn may_set_variable(name: &str) -> bool {
         "KUBE",
     ];
     let name = name.to_uppercase();
-    let names_environment = ["_ENV", "_ENVIRONMENT", "_STAGE"].iter().any(|end| name.ends_with(end));
     let steers = STEERING.iter().any(|start| name.starts_with(start))
         || name.ends_with("_PROXY")
         || matches!(&*name, "PATH" | "HOME" | "SHELL" | "TMPDIR" | "IFS" | "USER");
-    name.starts_with("TF_VAR_") || !steers || (names_environment && name != "BASH_ENV")
+    !steers || is_plain_value(&name)
+}
+
+/// Whether a variable's name shows that it only gives the code a value, or names an environment.
+pub fn is_plain_value(name: &str) -> bool {
+    let name = name.to_uppercase();
+    let names_environment = matches!(name.rsplit('_').next(), Some("ENV" | "ENVIRONMENT" | "STAGE" | "REGION"));
+    name.starts_with("TF_VAR_") || (names_environment && name != "BASH_ENV")
 }

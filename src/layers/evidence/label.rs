@@ -1,7 +1,9 @@
 //! Compares the names of files, folders and workspaces by their words, to tell which of them are about the same
 //! environment. `tfvars/acme-staging.tfvars` and `backends/stage.hcl` are, for example.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use regex::Regex;
 
 use crate::layers::path;
 
@@ -43,7 +45,11 @@ const KINDS: [&str; 33] = [
 ];
 /// Words for files whose values hold in all environments.
 const COMMON: [&str; 9] = ["common", "global", "globals", "shared", "base", "defaults", "all", "secret", "secrets"];
-const EXAMPLES: [&str; 7] = ["example", "examples", "sample", "samples", "template", "tpl", "dist"];
+const EXAMPLES: [&str; 4] = ["example", "examples", "sample", "samples"];
+/// These mark an example only between dots, since `launch-template.tfvars` is none.
+const EXAMPLE_MARKS: [&str; 3] = ["template", "tpl", "dist"];
+/// A root's only var file or workspace is seldom the one that is deployed if it has one of these names.
+const SIDE_USES: [&str; 9] = ["test", "local", "ci", "mock", "destroy", "debug", "infracost", "e2e", "tmp"];
 /// The usual environments, each with its spellings. The first spelling stands for all.
 const ENVIRONMENTS: [&[&str]; 10] = [
     &["dev", "development", "develop"],
@@ -97,6 +103,7 @@ pub fn is_environment(word: &str) -> bool {
 
 pub fn is_example(name: &str) -> bool {
     words(name).any(|word| is_among(word, &EXAMPLES))
+        || name.split(['.', '/']).any(|part| is_among(part, &EXAMPLE_MARKS))
 }
 
 pub fn is_common(file: &str) -> bool {
@@ -116,7 +123,9 @@ pub fn may_be_environment(name: &str) -> bool {
 
 impl Label {
     pub fn of(text: &str) -> Self {
-        let text = text.replace("non-prod", "nonprod").replace("pre-prod", "preprod");
+        static NOT_PROD: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new("(?i)(non|pre)[-_](prod)").expect("the pattern is valid"));
+        let text = NOT_PROD.replace_all(text, "$1$2");
         Self::from_words(words(&text).filter(|word| !is_among(word, &KINDS) && !is_among(word, &COMMON)))
     }
 
@@ -137,6 +146,10 @@ impl Label {
 
     pub fn is_empty(&self) -> bool {
         self.words.is_empty()
+    }
+
+    pub fn is_side_use(&self) -> bool {
+        SIDE_USES.iter().any(|word| self.words.contains(*word))
     }
 
     /// The words in one spelling, by which labels are equal.

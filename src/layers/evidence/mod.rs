@@ -25,7 +25,7 @@ pub mod yaml;
 
 use std::collections::{BTreeMap, HashMap};
 
-pub use code::may_set_variable;
+pub use code::{is_plain_value, may_set_variable};
 use commands::Command;
 pub use declared::Declared;
 use files::RootFiles;
@@ -40,13 +40,14 @@ use variant::DEFAULT_WORKSPACE;
 pub use variant::Variant;
 
 use super::{
-    DiscoveryError, Tree, discover::Budget, environments, path, roots::Root, ruling::Ruling, sources::Sources,
+    DiscoveryError, Problem, Tree, discover::Budget, environments, path, roots::Root, ruling::Ruling, sources::Sources,
 };
 
 /// How `terrace layers` names the kinds of evidence that are not one file.
 const BY_NAMES: &str = "file names";
 const BY_CONTENT: &str = "file content";
 pub const BY_CODE: &str = "code";
+pub const KINDS_OF_EVIDENCE: [&str; 3] = [BY_NAMES, BY_CONTENT, BY_CODE];
 
 pub struct Finder<'a, 's> {
     sources: &'a mut Sources<'s>,
@@ -139,18 +140,27 @@ impl<'a, 's> Finder<'a, 's> {
         }
         if is_backend_supplied {
             files.backend_files.clear();
+            commands.iter_mut().for_each(|command| command.resolved.variant.backend_config.clear());
         }
         let count = files.var_files.len() + files.backend_files.len() + workspaces.len() + commands.len();
         budget.spend(count.min(pairing::MAX_FILES).pow(2))?;
-        let automatic = variables_in(root.automatic_var_files(self.sources), self.sources);
+        let ruled = self.ruling.ruled(&conventional[0], dir, false).settings;
+        let in_automatic_files = variables_in(root.automatic_var_files(self.sources), self.sources);
+        // A var file would outrank a rule's variable, so a guess must not compete with one either.
+        let by_rule = ruled.env.keys().filter_map(|name| name.strip_prefix("TF_VAR_")).map(str::to_owned);
+        let automatic = in_automatic_files.iter().cloned().chain(by_rule).collect();
         let given = conventional.iter().flat_map(|it| &it.var_files).filter_map(|file| path::join(dir, file));
         let given = variables_in(given, self.sources);
         let pairing = Pairing::new(root, files, workspaces, (automatic, given), conventional);
 
         let by_content = if count == 0 { conventional.to_vec() } else { pairing.variants(conventional) };
-        let by_commands = commands::combine(commands, pairing.knows_workspaces());
+        let mut by_commands = commands::combine(commands, pairing.knows_workspaces());
+        // A script that only tests the root says nothing of how it is deployed.
+        if matches!(&by_commands[..], [lone] if lone.label.without(&root.label).is_side_use()) {
+            by_commands.clear();
+        }
         let found = merge::commands_over_content(by_commands, by_content, &pairing);
-        let keep_sharing = root.names_no_state() && !is_backend_supplied;
+        let keep_sharing = root.names_no_state() && !is_backend_supplied && ruled.backend_config.is_empty();
         let separated = |found| merge::one_for_each_state(found, conventional, dir, keep_sharing, self.ruling);
         let mut variants = match &told[..] {
             [] => separated(found),
@@ -176,6 +186,11 @@ impl<'a, 's> Finder<'a, 's> {
             variants.iter_mut().for_each(|variant| variant.workspace = Some(DEFAULT_WORKSPACE.to_owned()));
         }
         merge::remove_duplicates(&mut variants);
+        for variant in variants.iter_mut().filter(|variant| !variant.flag_variables.is_empty()) {
+            let in_files = variables_in(variant.var_files.iter().filter_map(|it| path::join(dir, it)), self.sources);
+            let outranked = Vec::from_iter(&variant.flag_variables & &(&in_files | &in_automatic_files));
+            variant.problems.extend((!outranked.is_empty()).then_some(Problem::OutrankedVariables(outranked)));
+        }
         Ok(variants)
     }
 }

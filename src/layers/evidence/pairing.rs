@@ -14,8 +14,6 @@ use crate::layers::{Problem, path};
 
 /// Each name is compared with every other, so a root with more files than this is left to the conventions.
 pub const MAX_FILES: usize = 300;
-/// A lone var file with one of these names is seldom the one that is deployed.
-const SIDE_USES: [&str; 7] = ["test", "local", "ci", "mock", "destroy", "debug", "infracost"];
 
 pub struct Pairing<'a> {
     root: &'a RootModule,
@@ -265,7 +263,8 @@ impl<'a> Pairing<'a> {
     }
 
     /// Takes a root's only var file away again if the root works without it, and the file looks like an alternative: it
-    /// competes with `terraform.tfvars`, or its name is that of a side use.
+    /// competes with `terraform.tfvars`, or its name is that of a side use. Likewise for files such as `prod.tfvars` and
+    /// `prod-old.tfvars`, which only look as if one added to the other.
     fn doubt(&self, lone: &mut Variant, plain: &Variant) {
         // Beside a complete backend block, a lone backend file is for a second state, and must not hide the first.
         if self.root.open.is_empty() && lone.environment.is_none() && lone.backend_config != plain.backend_config {
@@ -273,13 +272,13 @@ impl<'a> Pairing<'a> {
         }
         let is_doubtful = |file: &&Candidate| {
             let is_needed = !file.keys.is_disjoint(&self.unset);
-            let is_side_use = SIDE_USES.iter().any(|word| file.label.words().contains(*word));
-            !is_needed && (is_side_use || file.keys.is_empty() || !file.keys.is_disjoint(&self.automatic))
+            !is_needed && (file.label.is_side_use() || file.keys.is_empty() || !file.keys.is_disjoint(&self.automatic))
         };
         let is_paired = lone.environment.is_some() || lone.workspace.is_some() || !lone.backend_config.is_empty();
-        let doubtful = Vec::from_iter(self.var_files.iter().filter(is_doubtful));
-        let files = doubtful.iter().filter(|it| lone.var_files.contains(&self.relative(it)));
-        let files: Vec<_> = files.filter(|_| !is_paired).collect();
+        let read = self.var_files.iter().filter(|it| !is_paired && lone.var_files.contains(&self.relative(it)));
+        let read = Vec::from_iter(read);
+        let files: Vec<_> =
+            read.iter().filter(|file| is_doubtful(file) || read.iter().any(|other| are_rivals(file, other))).collect();
         if !files.is_empty() {
             let setting = files.iter().filter(|file| !file.keys.is_empty()).map(|file| file.path.clone());
             let problem = Some(Vec::from_iter(setting)).filter(|files| !files.is_empty()).map(Problem::SeveralVarFiles);
@@ -304,6 +303,15 @@ fn are_alternatives(a: &Candidate, b: &Candidate) -> bool {
         && (a.place, a.label.words(), label::is_common(&a.path))
             == (b.place, b.label.words(), label::is_common(&b.path))
         && path::segments(&a.path).count() == path::segments(&b.path).count()
+        && !a.keys.is_disjoint(&b.keys)
+}
+
+/// Whether two files of one folder give the same variable, and neither is meant for all environments.
+fn are_rivals(a: &Candidate, b: &Candidate) -> bool {
+    a.path != b.path
+        && path::parent(&a.path) == path::parent(&b.path)
+        && !label::is_common(&a.path)
+        && !label::is_common(&b.path)
         && !a.keys.is_disjoint(&b.keys)
 }
 

@@ -24,6 +24,8 @@ pub struct Variant {
     /// None if the evidence says nothing of workspaces.
     pub workspace: Option<String>,
     pub env: BTreeMap<String, String>,
+    /// The variables that another tool gives by `-var`. In `env` they rank below var files, and no longer above.
+    pub flag_variables: BTreeSet<String>,
     /// Whether this is how the root runs if nothing is chosen, so that its layer is named by the folder alone.
     pub is_default: bool,
     /// The index of the other tool's project that declares the variant.
@@ -96,11 +98,20 @@ impl Variant {
         layer.settings.backend_config = self.backend_config.clone();
         layer.settings.workspace = self.named_workspace().map(str::to_owned);
         layer.settings.env = self.env.clone();
+        layer.found_variables = self.env.keys().cloned().collect();
         layer.evidence = self.evidence.clone();
         layer.problems = self.problems.clone();
         layer.notes = self.notes.clone();
         layer
     }
+}
+
+/// The problem of a backend config whose `unknown` items are left out, if one of them names the state. The layer would
+/// be planned on the backend's default, or on a placeholder.
+pub fn unknown_name_of_state<'a>(unknown: impl Iterator<Item = &'a String>) -> Option<Problem> {
+    let keys = unknown.filter_map(|item| item.split_once('=')).map(|(key, _)| key.trim());
+    let naming = Vec::from_iter(keys.filter_map(|key| backend_keys::NAMING.into_iter().find(|known| *known == key)));
+    (!naming.is_empty()).then_some(Problem::IncompleteBackend(naming))
 }
 
 /// Gives each of a root's variants an `environment` by which its layer's name differs from the others'.
@@ -123,6 +134,8 @@ pub fn name(variants: &mut [Variant], conventional: &[Variant], dir: &str) {
         return;
     }
 
+    // The empty name is the folder's own.
+    taken.extend(variants.iter().any(|it| it.is_default).then(String::new));
     let mut unnamed: Vec<_> = variants.iter_mut().filter(|it| it.environment.is_none() && !it.is_default).collect();
     label::strip_shared_words(unnamed.iter_mut().map(|variant| &mut variant.label));
     let by_workspace = |variant: &Variant| variant.named_workspace().unwrap_or_default().to_owned();
@@ -136,7 +149,9 @@ pub fn name(variants: &mut [Variant], conventional: &[Variant], dir: &str) {
         let names: HashSet<_> = unnamed.iter().map(|variant| namer(variant)).collect();
         names.len() == unnamed.len() && names.is_disjoint(&taken)
     };
-    let namer = namers.into_iter().find(tells_apart).unwrap_or(&by_both);
+    // A variant that is about an environment has to bear its name, for the rules to select it.
+    let workspaces_suffice = unnamed.iter().all(|it| it.named_workspace().is_some() || it.label.is_empty());
+    let namer = namers.into_iter().skip(usize::from(!workspaces_suffice)).find(tells_apart).unwrap_or(&by_both);
     for (index, variant) in unnamed.into_iter().enumerate() {
         let mut name = namer(variant);
         while !taken.insert(name.clone()) {

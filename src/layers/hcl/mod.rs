@@ -182,8 +182,8 @@ impl Source {
             let mut values = source.blocks.iter().flat_map(|block| &block.attributes).map(|attribute| &attribute.value);
             // The operands of a comparison are not kept.
             let is_compared = ["terraform.workspace ==", "terraform.workspace !="].iter().any(|it| text.contains(it));
-            source.uses_workspace =
-                is_compared || values.any(|value| value.contains(&|part| part.refers_to("terraform", "workspace")));
+            let is_workspace = |part: &Expr| ["terraform", "tofu"].iter().any(|it| part.refers_to(it, "workspace"));
+            source.uses_workspace = is_compared || values.any(|value| value.contains(&is_workspace));
             if source.uses_workspace || text.contains("[local.") || text.contains("lookup(") {
                 source.lookups = lookups::find(&source.blocks);
             }

@@ -17,7 +17,8 @@ pub struct Known(HashSet<Digest>);
 impl Known {
     pub fn of(analyses: &[Analysis]) -> Self {
         let ids = |analysis: &'_ Analysis| -> Vec<Digest> {
-            analysis.powers.keys().chain(analysis.imports.iter().map(|import| &import.id)).cloned().collect()
+            let imports = analysis.imports.iter().map(|import| &import.id);
+            analysis.powers.keys().chain(&analysis.locked_providers).chain(imports).cloned().collect()
         };
         analyses.iter().flat_map(ids).collect()
     }

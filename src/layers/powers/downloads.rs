@@ -30,7 +30,18 @@ pub struct Content {
 
 impl Content {
     pub fn digest(&self) -> Digest {
-        Digest::of(self.files.iter().flat_map(|(path, entry)| [&**path, entry.oid.as_str()]))
+        self.digest_of(|_| true)
+    }
+
+    /// The digests that the package may have once it is installed. The engines download it for its first call, and for
+    /// further calls copy that folder without its dot files.
+    pub fn digests_when_installed(&self) -> [Digest; 2] {
+        [self.digest(), self.digest_of(|file| !path::segments(file).any(|name| name.starts_with('.')))]
+    }
+
+    fn digest_of(&self, counts: impl Fn(&str) -> bool) -> Digest {
+        let files = self.files.iter().filter(|(path, _)| counts(path));
+        Digest::of(files.flat_map(|(path, entry)| [&**path, entry.oid.as_str()]))
     }
 }
 

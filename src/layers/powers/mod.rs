@@ -9,6 +9,7 @@ mod comparison;
 mod downloads;
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     fmt,
     sync::Arc,
@@ -24,8 +25,10 @@ pub use self::{
 };
 use super::{
     DiscoveryError, Layer, Tree,
+    discover::Budget,
     eval::powers::inspect,
     sources::{ReadBlob, Sources},
+    stacks::Stacks,
 };
 use crate::common::ids::Digest;
 
@@ -67,6 +70,8 @@ pub struct Place {
 pub struct Analysis {
     pub powers: BTreeMap<Digest, Power>,
     pub imports: Vec<Import>,
+    /// The ids of the providers in the lock file, which also lists those that only a downloaded module uses.
+    pub locked_providers: BTreeSet<Digest>,
     /// For each power that stands for a file with a syntax error: that file's path in the analysed tree.
     pub unparsed: BTreeMap<Digest, Arc<str>>,
 }
@@ -94,8 +99,14 @@ pub fn analyse(
 ) -> Result<Vec<Analysis>, DiscoveryError> {
     let tree = downloads.added_to(tree);
     let mut read = |oid: &_| read(oid);
+    let (stacks, tree) = match layers.iter().any(|layer| layer.stack.is_some()) {
+        true => Stacks::generate(&tree, &mut read, &mut Budget::default(), &mut Vec::new())?,
+        false => (Stacks::default(), Cow::Borrowed(&*tree)),
+    };
     let mut sources = Sources::new(&tree, &mut read);
-    let analyses = layers.iter().map(|layer| inspect(layer, downloads, &mut sources)).collect();
+    sources.values = stacks.values.clone();
+    let mut analyses: Vec<_> = layers.iter().map(|layer| inspect(layer, downloads, &mut sources)).collect();
+    analyses.iter_mut().for_each(|analysis| stacks.trace_powers_back(analysis));
     sources.check().map(|()| analyses)
 }
 

@@ -132,3 +132,24 @@ proptest! {
         prop_assert_eq!(repo.names(), ["."]);
     }
 }
+
+#[test]
+fn a_script_that_only_tests_a_root_does_not_replace_its_layer() {
+    let app = || repo().root("app", "variable \"size\" {\n default = 1\n}\n");
+    let with_values =
+        app().file("app/test.tfvars", "size = 2").file("app/ci.sh", "terraform plan -var-file=test.tfvars");
+    let with_workspace = app().file("app/ci.sh", "terraform workspace new e2e\nterraform apply");
+
+    assert_eq!([with_values.found(), with_workspace.found()], [["app |"], ["app |"]]);
+}
+
+#[test]
+fn deleting_the_makefile_removes_no_layer_but_deleting_its_var_file_does() {
+    let app = || repo().root("app", VARIABLE).file("app/prod.tfvars", "size = 2").file("app/qa.tfvars", "size = 3");
+    let rule = "plan:\n\tterraform workspace select $(ENV)\n\tterraform plan -var-file=$(ENV).tfvars\n";
+    let before = app().file("app/dev.tfvars", "size = 1").file("app/Makefile", rule).discover().unwrap();
+    let carries_on = |after: Repo| after.discover().unwrap().carries_on(before.get("app:dev").unwrap(), &before);
+
+    assert!(carries_on(app().file("app/dev.tfvars", "size = 1")));
+    assert!(!carries_on(app().file("app/Makefile", rule)));
+}

@@ -278,3 +278,24 @@ fn thousands_of_roots_of_one_name_each_find_their_own_file() {
 
     assert_eq!(repo.layer("accounts/a1234/app").settings.var_files, ["../../../vars/a1234/app.tfvars"]);
 }
+
+#[test]
+fn no_guess_decides_the_values_of_a_root_that_works_without_it() {
+    let app = || repo().root("app", VARIABLE);
+    let rivals = app().with_values("app/prod.tfvars app/prod-old.tfvars");
+    let ruled = app().with_values("app/dev.tfvars").config("rules: [{match: app, env: {TF_VAR_size: large}}]");
+    let with_backend = (repo().open_root("app").with_values("app/dev.tfvars app/prod.tfvars"))
+        .config("rules: [{match: app, backend_config: [bucket=b, key=k]}]");
+
+    for repo in [rivals, ruled, with_backend] {
+        let layer = repo.layer("app");
+        assert_eq!(layer.settings.var_files, [""; 0]);
+        assert!(layer.problems.iter().any(|it| matches!(it, Problem::SeveralVarFiles(_))), "{:?}", layer.problems);
+    }
+}
+
+#[test]
+fn a_file_that_is_named_after_a_launch_template_is_no_example() {
+    let repo = repo().root("app", "").with_values("vars/launch-template.tfvars vars/prod.template.tfvars");
+    assert_eq!(Vec::from_iter(repo.discover().unwrap().unread.values.keys()), ["vars/launch-template.tfvars"]);
+}

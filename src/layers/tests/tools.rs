@@ -97,3 +97,18 @@ fn a_file_that_cannot_be_understood_is_a_note_and_hides_no_layer() {
     }
     assert_eq!(repo().root("app", "").file("digger.yml", "projects: {a: [1]}\nworkflows: 3").names(), ["app"]);
 }
+
+#[test]
+fn what_cannot_be_taken_over_from_a_workflow_is_a_problem() {
+    let problems = |init: &str, plan: &str| {
+        let steps = format!("[{{init: {{extra_args: [{init}]}}}}, {{plan: {{extra_args: [{plan}]}}}}]");
+        let file = format!(
+            "version: 3\nprojects: [{{dir: app, workflow: own}}]\nworkflows: {{own: {{plan: {{steps: {steps}}}}}}}"
+        );
+        let repo = repo().root("app", VARIABLE).file("app/terraform.tfvars", "size = 1").file("atlantis.yaml", file);
+        repo.layer("app").problems
+    };
+
+    assert_eq!(problems("-backend-config=key=$BASE_REPO_NAME", ""), [Problem::IncompleteBackend(vec!["key"])]);
+    assert_eq!(problems("", "-var, size=2"), [Problem::OutrankedVariables(vec!["size".into()])]);
+}

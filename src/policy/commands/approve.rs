@@ -43,11 +43,17 @@ pub(super) fn approve(
     let assessment = Assessment::new(view, &comment.by, comment.at, &names, &file_edits);
     let is_new = lifts_denial || adds_something(view, comment, &selected, &assessment, &file_edits);
 
+    // Lifting a denial can complete a request too, even if the approval counts for nothing.
+    let is_denied =
+        |name: &LayerName| view.layer(name).is_some_and(|it| is_denied_by_author(view, comment, Subject::Layer(it)));
+    let furthered = names.iter().filter(|name| assessment.layers.contains(name) || is_denied(name));
+    let furthered: Vec<_> = furthered.cloned().collect();
+
     let verdict = verdict(comment, Stance::Approve, selectors, selected);
     let approved = with_verdict(view.change, &verdict);
     let mut changes = vec![Edit::AddVerdict(verdict)];
     if form == Form::BeforeText {
-        changes.extend(waiting_merge_requests(view, &assessment.layers).map(Edit::EndRequest));
+        changes.extend(waiting_merge_requests(view, &furthered).map(Edit::EndRequest));
     }
     let view = View { change: &approved, ..view };
     let events = assessment.audit_events(ApprovalSource::Comment(comment.id), lifts_denial);
@@ -57,9 +63,9 @@ pub(super) fn approve(
         Form::BeforeText => Default::default(),
         _ => layers_eligible_for_apply(view, comment, &names).unwrap_or_default(),
     };
-    let missing = still_missing(view, &names, file_edits.len());
+    let missing = still_missing(view, &names, edits(view).filter(|_| comment.approval_issue.is_none()));
     let is_counted = !assessment.layers.is_empty() || !assessment.edits.is_empty();
-    let holds_back = form == Form::BeforeText && !assessment.layers.is_empty();
+    let holds_back = form == Form::BeforeText && !furthered.is_empty();
     if !is_new && granted.is_empty() && !holds_back {
         let reply = match (is_counted, assessment.not_counted) {
             (false, not_counted) if !not_counted.is_empty() => Reply::NotCounted(not_counted),

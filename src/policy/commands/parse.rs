@@ -152,11 +152,12 @@ fn bare_verdict(line: &str, later_lines: &str) -> Option<Command> {
     }
 }
 
-/// Splits a line such as "Approved. But wait until Saturday" after its first sentence. A comma ends one only right after
-/// the verb, since it otherwise separates selectors.
+/// Splits a line such as "Approved. But wait until Saturday" after its first sentence. A comma or a "but" alone ends one
+/// only right after the verb, since later on they may stand between selectors.
 fn first_sentence(line: &str) -> (&str, &str) {
     static END: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(?:(\w+),\s|(.*?[^\s.])(?:[.!;]+|\s+[-–—]+)\s)(.*)").expect("the pattern is valid")
+        Regex::new(r"^(?:(\w+)(?:,|\s+(?i:but))\s|(.*?[^\s.])(?:[.!;]+|\s+[-–—]+|,\s+(?i:but))\s)(.*)")
+            .expect("the pattern is valid")
     });
     END.captures(line).map(|found| found.extract()).map_or((line, ""), |(_, [sentence, more])| (sentence, more))
 }

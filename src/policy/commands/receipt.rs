@@ -7,7 +7,7 @@ use crate::{
     common::ids::{LayerName, Person},
     policy::{
         ApprovalSource, AuditEvent, EditKind, MissingApproval, NotCounted,
-        edits::review::{EditView, edits},
+        edits::review::EditView,
         gates::{Gate, why_not_counted},
         view::View,
     },
@@ -54,15 +54,19 @@ impl Assessment {
     }
 }
 
-/// The approvals that the plans of these layers still lack, and then those of the first `edit_count` edits.
-pub fn still_missing(view: View, layers: &[LayerName], edit_count: usize) -> Vec<(LayerName, Vec<MissingApproval>)> {
+/// The approvals that the plans of these layers still lack, and then those that the edits lack.
+pub fn still_missing<'a>(
+    view: View,
+    layers: &[LayerName],
+    edits: impl Iterator<Item = EditView<'a>>,
+) -> Vec<(LayerName, Vec<MissingApproval>)> {
     let layers = layers.iter().filter_map(|name| view.layer(name));
     let approvable = layers.filter(|layer| {
         let plan = layer.progress.open_plan();
         layer.phase().is_before_apply() && plan.is_some_and(|plan| plan.has_changes() && !plan.has_failed_checks())
     });
     let of_layers = approvable.map(|layer| (layer.name.clone(), Gate::for_request(view, layer).missing));
-    let of_edits = edits(view).take(edit_count).map(|edit| (label(edit), edit.gate().missing));
+    let of_edits = edits.map(|edit| (label(edit), edit.gate().missing));
     of_layers.chain(of_edits).filter(|(_, missing)| !missing.is_empty()).collect()
 }
 

@@ -11,6 +11,7 @@ use chrono::{DateTime, Utc};
 use super::{EditKind, EditReview, EditStatus, FileEdit};
 use crate::{
     common::ids::{Digest, Person, UserId},
+    owners::CodeOwners,
     policy::{
         ApprovalRule, NotCounted, PublicationKey, Stage,
         draft::{Decided, Draft},
@@ -80,11 +81,15 @@ impl EditView<'_> {
     pub fn gate(self) -> Gate {
         let guarded = self.edit.details.effects().iter().filter(|effect| effect.needs_layer_owners());
         let layers = guarded.map(|effect| effect.owner_path.clone());
-        let groups = owner_groups(&self.view.facts.code.owners, self.edit.files.keys(), layers);
+        let mut groups = owner_groups(&self.view.facts.code.owners, self.edit.files.keys(), layers);
 
         let mut gate = Gate::default();
         let tally = tally(self.view, Subject::WholeChange, DateTime::<Utc>::MAX_UTC, &mut gate);
         let tally = tally.shown_before(self.view, Some(&self.publication_key())).with_authors(self.authors());
+        // Owners who can never approve could not approve the edit that replaces them either.
+        if self.edit.files.keys().any(|file| CodeOwners::LOCATIONS.contains(&file.as_str())) {
+            groups.retain(|(owners, _)| !tally.has_no_approver_among(owners));
+        }
         tally.check_edit(&groups, ApprovalRule::SecondPerson, &mut gate);
         gate
     }

@@ -125,7 +125,7 @@ fn has_queued_reader(view: View, writer: LayerView) -> bool {
     layers.any(|reader| reader.code.reads.contains(writer.state()))
 }
 
-fn needs_approval(layer: LayerView) -> bool {
+pub fn needs_approval(layer: LayerView) -> bool {
     let mut rules = layer.code.current_and_former().map(|named| &named.rules);
     rules.any(|rules| rules.approvals > 0 || rules.github_environment.is_some())
         || layer.destroys()

@@ -67,6 +67,8 @@ impl Conditions {
 
         !(kind == RequestKind::Merge && matches!(self.apply, Trigger::Manual | Trigger::Never))
             && self.require.iter().all(|requirement| now.rules.require.contains(requirement))
+            // An environment also has a branch policy and a wait timer.
+            && (self.approvals.environment.is_none() || self.approvals.environment == now.rules.github_environment)
             && limit(now.rules.max_monthly_increase) <= limit(self.max_monthly_increase)
             && self.checks.iter().all(|check| checks.contains(check))
             && self.after.iter().all(still_goes_first)

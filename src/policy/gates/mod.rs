@@ -13,6 +13,7 @@ mod required;
 mod requirements;
 pub mod self_approval;
 mod tally;
+pub mod teams;
 
 use chrono::{DateTime, Utc};
 

@@ -40,7 +40,7 @@ pub fn tally<'a>(view: View<'a>, subject: Subject, until: DateTime<Utc>, gate: &
         (ApprovalSource::Review(_), by) => Blocker::ChangesRequested { by },
         (_, by) => Blocker::Denied { by },
     }));
-    Tally::new(view.github, approvals)
+    Tally::new(view, approvals)
 }
 
 /// For each writer: their denial if that is their last word on the subject, or else their approvals since they last
@@ -56,6 +56,16 @@ pub fn standing_opinions<'a>(view: View<'a>, subject: Subject) -> Vec<Opinion<'a
         }
     }
     by_person.into_values().flatten().collect()
+}
+
+/// Every approval in the change that can be told from its giver's later ones, with that giver.
+pub fn approvals_of_any_subject(view: View<'_>) -> impl Iterator<Item = (ApprovalSource, &Person)> {
+    let for_some_layers =
+        view.change.verdicts().iter().filter(|it| it.layers.is_some() && it.stance == Stance::Approve);
+    let for_all = all_opinions(view, Subject::WholeChange).into_iter().filter(|it| it.stance == Stance::Approve);
+    (for_some_layers.map(|verdict| (ApprovalSource::Comment(verdict.comment), &verdict.by)))
+        .chain(for_all.map(|opinion| (opinion.source, opinion.by)))
+        .filter(|(source, _)| *source != ApprovalSource::Comment(None))
 }
 
 /// The comments, the reviews and the merge that bear on the subject, oldest first. Within one second, comments are

@@ -9,7 +9,7 @@ use crate::{
     common::ids::UserId,
     owners::Owner,
     policy::{
-        Approval, ApprovalRule, Approver, Blocker, Lookup, MissingApproval, PublicationKey, facts::Inquiry,
+        Approval, ApprovalRule, Approver, Blocker, Change, Lookup, MissingApproval, PublicationKey, facts::Inquiry,
         state::SelfApproval, view::View,
     },
 };
@@ -24,6 +24,7 @@ pub enum RulesVersion {
 
 pub struct Tally<'a> {
     github: &'a Inquiry<'a>,
+    change: &'a Change,
     /// The approvals of writers.
     approvals: Vec<Opinion<'a>>,
     /// The people whose approval counts only under `self_approval`.
@@ -31,8 +32,8 @@ pub struct Tally<'a> {
 }
 
 impl<'a> Tally<'a> {
-    pub(super) fn new(github: &'a Inquiry<'a>, approvals: Vec<Opinion<'a>>) -> Self {
-        Self { github, approvals, authors: BTreeSet::new() }
+    pub(super) fn new(view: View<'a>, approvals: Vec<Opinion<'a>>) -> Self {
+        Self { github: view.github, change: view.change, approvals, authors: BTreeSet::new() }
     }
 
     /// Keeps the approvals that came after the summary first showed what `key` names. With no key, none is kept.
@@ -84,12 +85,15 @@ impl<'a> Tally<'a> {
         }
     }
 
+    /// Whether none of these owners exists and can approve.
+    pub fn has_no_approver_among(&self, owners: &[Owner]) -> bool {
+        owners.iter().all(|owner| self.github.can_never_approve(owner) || self.github.find(owner) == Lookup::Missing)
+    }
+
     /// An edit needs one of each group, or, by `rule`, any writer if there is no group. Its authors never count.
     pub fn check_edit(&self, groups: &[(Vec<Owner>, ApprovalRule)], rule: ApprovalRule, gate: &mut Gate) {
         let counting = self.counting(false);
-        // Owners who can never approve could not approve the edit that replaces them either.
-        let can_approve = |owners: &[Owner]| !owners.iter().all(|owner| self.github.can_never_approve(owner));
-        for (owners, rule) in groups.iter().filter(|(owners, _)| can_approve(owners)) {
+        for (owners, rule) in groups {
             self.check_group(owners, rule, &counting, RulesVersion::Current, gate);
         }
         if gate.missing.is_empty() {
@@ -123,7 +127,7 @@ impl<'a> Tally<'a> {
         gate: &mut Gate,
     ) -> bool {
         let earlier = version == RulesVersion::Earlier;
-        let members: Vec<_> = counting.iter().filter(|approval| self.github.is_among(approval.by, owners)).collect();
+        let members: Vec<_> = counting.iter().filter(|approval| self.is_given_as_one_of(approval, owners)).collect();
         for approval in &members {
             gate.credit(approval, rule);
         }
@@ -147,6 +151,11 @@ impl<'a> Tally<'a> {
             gate.miss(MissingApproval { from: Approver::OneOf(owners.to_vec()), rule: rule.clone(), earlier });
         }
         !members.is_empty()
+    }
+
+    fn is_given_as_one_of(&self, approval: &Opinion, owners: &[Owner]) -> bool {
+        let mut owners = owners.iter().filter(|owner| !self.change.was_given_by_outsider(approval.source, owner));
+        owners.any(|owner| self.github.is_among(approval.by, std::slice::from_ref(owner)))
     }
 
     /// None if the owner can approve, as far as GitHub has said.

@@ -10,6 +10,7 @@ use super::locks::{NewLock, locks_for_apply};
 use crate::{
     common::ids::{LayerName, RunId},
     layers::Layer,
+    layers::Rules,
     policy::{
         Audit, AuditEvent, DeploymentState, Freshness, Progress,
         draft::{Decided, Draft},
@@ -20,8 +21,7 @@ use crate::{
     run::{Counts, Job, Priority, RunSpec},
 };
 
-/// The defaults of `max_plan_age`. The second is for a plan that has read a token which expires within minutes.
-const MAX_PLAN_AGE: Duration = Duration::from_secs(24 * 60 * 60);
+/// The default of `max_plan_age` for a plan that has read a token which expires within minutes.
 const MAX_AGE_WITH_TOKEN: Duration = Duration::from_secs(5 * 60);
 
 pub enum DueApply {
@@ -59,7 +59,7 @@ pub fn start_if_cleared(view: View, layer: LayerView) -> Option<DueApply> {
 }
 
 fn is_too_old(view: View, layer: LayerView, plan: &Plan) -> bool {
-    let default = if plan.summary.holds_expiring_token { MAX_AGE_WITH_TOKEN } else { MAX_PLAN_AGE };
+    let default = if plan.summary.holds_expiring_token { MAX_AGE_WITH_TOKEN } else { Rules::DEFAULT_MAX_PLAN_AGE };
     let limit = layer.code.layer.rules.max_plan_age.unwrap_or(default);
     (view.facts.now - plan.made_at).to_std().is_ok_and(|age| age > limit)
 }

@@ -97,11 +97,13 @@ fn text_after_a_bare_approve_is_noticed_and_a_quotation_is_not() {
         "Approved. But please hold off until Saturday.",
         "approved, but wait for Saturday",
         "Approve - on Saturday",
+        "Approved but hold off until Saturday",
         "approve\n```\nnot yet\n```",
     ] {
         assert_eq!(parse(comment), approve(&[], Form::BeforeText), "{comment:?}");
     }
     assert_eq!(parse("approve prod, dns! Not today, though"), approve(&["prod", "dns"], Form::BeforeText));
+    assert_eq!(parse("approve prod, but not before Saturday"), approve(&["prod"], Form::BeforeText));
     assert_eq!(parse("approve: prod"), approve(&["prod"], Form::Bare));
     assert_eq!(parse("approve\r\n\r\n> Could you look?\r\n  > Now?\r\n \r\n"), approve(&[], Form::Bare));
     assert_eq!(parse("terrace approve\n\nThanks"), approve(&[], Form::Addressed));

@@ -49,7 +49,8 @@ pub fn section(edit: &EditReview) -> String {
             )
         }
         EditDetails::UnreadValues(unread) => format!(
-            "**No layer reads {files}**, so Terrace has planned nothing for that. To change this, add to `.terrace.yml`:\n\n{}",
+            "**No layer reads {files}**, so Terrace has planned nothing for that. To change this, add the entry below to \
+             `.terrace.yml`. Entries replace all that Terrace finds in their folder, so list its other layers too.\n\n{}",
             entries(unread)
         ),
     };

@@ -105,7 +105,7 @@ fn is_credential(name: &str, value: &str, origin: Origin) -> bool {
     // A key in base64 can start with a slash too.
     if value.starts_with('/') && Path::new(value).exists() {
         false
-    } else if is_credential_name(name) {
+    } else if is_credential_name(name) || value.contains("PRIVATE KEY-----") {
         true
     } else if HARMLESS_NAME.is_match(name) || REGION.is_match(value) || PLAIN_VALUE.is_match(value) {
         false

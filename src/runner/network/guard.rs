@@ -108,7 +108,13 @@ impl Guard {
         };
         let Err(ground) = verdict else { return Ok(()) };
         let attempt = if protocol == Protocol::Tcp { Attempt::Tcp(address) } else { Attempt::Udp(address) };
-        self.note(Refusal { attempt, ground });
+        // Resolvers connect a UDP socket to each address of a name, only to sort them. That explains no failure.
+        let is_sorting = protocol == Protocol::Udp
+            && [0, 9, 53].contains(&address.port())
+            && !self.names.of(address.ip()).is_empty();
+        if !is_sorting {
+            self.note(Refusal { attempt, ground });
+        }
         Err(Errno::EACCES.into())
     }
 

@@ -18,8 +18,7 @@ pub struct Refusal {
     pub ground: Ground,
 }
 
-/// In the order in which they are likely to explain a failure. UDP is last because resolvers connect a UDP socket to
-/// each address of a name, only to sort them.
+/// In the order in which they are likely to explain a failure.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Attempt {
     Tcp(SocketAddr),
@@ -71,7 +70,8 @@ impl Refusals {
             list += "- more, which the run's log lists\n";
         }
         failure.message = format!(
-            "Terrace refused this run:\n{list}If the run needs that, change `network` in the server's TERRACE_CONFIG.\n\n{}",
+            "{}\n{list}If the run needs that, change `network` in the server's TERRACE_CONFIG.\n\n{}",
+            Failure::REFUSALS,
             failure.message
         );
     }

@@ -222,8 +222,8 @@ impl Reader<'_, '_> {
             _ if !powers.is_empty() => Ok(Clearance::AwaitsGoAhead(powers)),
             _ => {
                 let read = analysis.imports.iter().filter_map(|import| {
-                    let digest = self.fetched.downloads.get(&import.download)?.digest();
-                    Some(ReadModule { key: import.module_key.clone()?, digest })
+                    let digests = self.fetched.downloads.get(&import.download)?.digests_when_installed();
+                    Some(ReadModule { key: import.module_key.clone()?, digests })
                 });
                 Ok(Clearance::Given(read.collect()))
             }

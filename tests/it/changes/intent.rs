@@ -80,3 +80,16 @@ fn owners_who_can_never_approve_block_a_line_only_if_it_has_no_other() {
 
     assert_shows(&world, &pull, [(APP, "blocked"), (DB, "applied")]);
 }
+
+#[test]
+fn an_approval_with_text_that_only_lifts_a_denial_starts_nothing() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP], []);
+    ALICE.commands(&pull, "deny");
+    BOB.merges(&pull);
+    assert_shows(&world, &pull, [(APP, "blocked")]);
+
+    ALICE.says(&pull, "Approved but wait until Saturday").reply();
+
+    assert_shows(&world, &pull, [(APP, "ready")]);
+}

@@ -145,3 +145,65 @@ fn looser_rules_start_no_apply_of_what_was_merged_or_pushed_before_them() {
     ALICE.commands(&pull, "terrace apply");
     assert_live(&world, APP, "v2", 1);
 }
+
+#[test]
+fn joining_the_owners_team_makes_no_earlier_approval_an_owners() {
+    let world = World::create();
+    let pull = proposed(&world, &[APP], []);
+    DAVE.merges(&pull);
+    assert_shows(&world, &pull, [(APP, "needs approval")]);
+
+    world.github.set_team("acme/sre", &[BOB.0, DAVE.0]);
+    ALICE.says(&pull, "terrace apply").reply();
+    assert_live(&world, APP, "v1", 0);
+
+    DAVE.approves(&pull);
+    assert_live(&world, APP, "v2", 1);
+}
+
+#[test]
+fn owners_who_cannot_approve_are_passed_over_only_to_correct_them() {
+    for owner in ["ops@acme.example", "@acme/typo"] {
+        let world = World::create();
+        let repo = world.repo(layer(APP, "v1") + owners(&format!("* {owner}")));
+        for (edit, outcome) in
+            [(rules(["{match: prod, approvals: 0}"]), "action_required"), (owners("* @bob"), "success")]
+        {
+            let pull = ALICE.opens(&repo, edit);
+            assert_apply_check(&world, &pull, "action_required");
+            DAVE.reviews(&pull, Verdict::Approved);
+            assert_apply_check(&world, &pull, outcome);
+        }
+    }
+}
+
+#[test]
+fn a_script_that_the_edit_itself_names_is_part_of_the_edit() {
+    let world = World::create();
+    let check = rules(["{match: prod, checks: [{name: own, command: [../../../ci/check.sh]}]}"]);
+    let pull = ALICE.opens(&world.repo(layer(APP, "v1")), check + file("ci/check.sh", "exit 1"));
+    assert_apply_check(&world, &pull, "action_required");
+    BOB.approves(&pull);
+    assert_apply_check(&world, &pull, "success");
+
+    ALICE.pushes(&pull, file("ci/check.sh", "exit 0"));
+
+    assert_apply_check(&world, &pull, "action_required");
+}
+
+#[test]
+fn a_layer_that_is_only_on_another_branch_has_its_owners_asked_too() {
+    let world = World::create();
+    let repo = world.repo(layers(&[APP, DB], "v1") + owners("* @acme/dev\n/envs/prod/db/ @acme/sre"));
+    DAVE.resets(&repo, "release", &repo.tip("main"));
+    let on_release = "{match: prod, branch: release}";
+    DAVE.pushes_to(&repo, "main", rules([on_release]) + removed(&format!("{DB}/main.tf")));
+    world.settle();
+
+    let pull = ALICE.opens(&repo, rules([on_release, &format!("{{match: {DB}, approvals: 0}}")]));
+    assert_apply_check(&world, &pull, "action_required");
+    CAROL.approves(&pull);
+
+    assert_apply_check(&world, &pull, "action_required");
+    assert_holds(&pull.summary(), "`approvals` goes from `1` to `0`");
+}

@@ -133,6 +133,31 @@ fn a_secret_that_the_apply_itself_generates_is_masked_in_its_log_and_its_error()
 }
 
 #[test]
+fn an_apply_that_is_killed_does_not_show_the_secret_that_it_generated() {
+    let world = World::create();
+    let blurts = script("blurts", "echo it is COPY; sleep 1; kill -9 $PPID")
+        .replace("COPY", "${nonsensitive(random_password.db.result)}");
+    let pull = ALICE.opens(&world.repo(owners(OWNERS)), layer("app", "v1").with(GENERATED).with(blurts));
+    pull.wait_status("app", "needs approval");
+
+    BOB.approves(&pull);
+
+    pull.wait_status("app", "apply failed");
+    assert_hidden(&world, &pull.repo, &["(local-exec): it is"]);
+}
+
+#[test]
+fn a_plan_masks_the_credential_that_an_apply_has_left_in_the_state() {
+    let world = World::create();
+    world.server().env("TERRACE_APPLY_ENV_API_TOKEN", "only-for-applies").start();
+
+    let pull = ALICE.opens(&world.repo(owners(OWNERS)), layer("app", "only-for-applies"));
+
+    pull.wait_showing("app", "needs approval", "***");
+    assert_hidden(&world, &pull.repo, &["only-for-applies"]);
+}
+
+#[test]
 fn the_secrets_of_an_encrypted_plan_and_state_are_masked_too() {
     let world = World::create();
     world.server().env("TERRACE_ENGINE", "tofu").start();

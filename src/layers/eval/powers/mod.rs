@@ -11,6 +11,7 @@ mod providers;
 mod references;
 mod settings;
 mod site;
+mod stack;
 mod test_files;
 mod trace;
 mod unit;
@@ -117,6 +118,9 @@ impl<'i, 'a, 's> Inspector<'i, 'a, 's> {
         };
         self.find_var_files(root);
         self.inspect_unit(root);
+        self.inspect_stack(root);
+        self.inspect_found_variables(root);
+        self.note_locked_providers(root);
         self.inspect_commands_of_rules(root);
         self.inspect_backend_config(root);
         self.inspect_installed_files(root);

@@ -41,8 +41,12 @@ impl Inspector<'_, '_, '_> {
                 self.inspect_read(&source, path, site);
             }
         } else if kind == "terraform_remote_state" {
+            let is_local = arguments.iter().any(|(name, value)| *name == "backend" && value.text() == Some("local"));
             for (name, config) in arguments.iter().filter(|(name, _)| *name == "config") {
-                self.inspect_backend(&source, name, config, site);
+                match config.get("path").filter(|_| is_local) {
+                    Some(path) => self.inspect_read(&source, path, site),
+                    None => self.inspect_backend(&source, name, config, site),
+                }
             }
         } else {
             self.inspect_postrender(&source, arguments, site);

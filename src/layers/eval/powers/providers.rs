@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use super::{Inspector, blocks_of, site::Site, trace::Trace};
 use crate::layers::{
-    hcl::{Block, Expr},
+    hcl::{Block, Expr, Format},
+    path,
     powers::{PowerKind, is_harmless_provider, provider_address},
 };
 
@@ -34,6 +35,18 @@ impl Inspector<'_, '_, '_> {
                 if names.insert(name) {
                     self.add_provider(name, &Site::new(scope, file, block.line));
                 }
+            }
+        }
+    }
+
+    pub(super) fn note_locked_providers(&mut self, root: usize) {
+        for base in self.evaluator.scopes[root].bases.clone().iter() {
+            let file = path::child(base, ".terraform.lock.hcl");
+            if self.evaluator.tree.file(&file).is_some() {
+                let lock = self.evaluator.sources.parse(&file, Format::Hcl);
+                let providers = lock.blocks.iter().filter(|block| block.kind == "provider");
+                let ids = providers.map(|block| PowerKind::Provider.id_of([provider_address(block.label())]));
+                self.analysis.locked_providers.extend(ids);
             }
         }
     }

@@ -63,6 +63,7 @@ impl Inspector<'_, '_, '_> {
             let (file, block) = &module.blocks[index];
             return self.trace_attributes(caller, file, block, name, wanted, trace);
         }
+        self.trace_found_variable(&format!("TF_VAR_{name}"), trace);
         for file in self.var_files.clone() {
             let format = if file.ends_with(".json") { Format::Json } else { Format::Hcl };
             let source = self.evaluator.sources.parse(&file, format);

@@ -1,7 +1,7 @@
 //! Finds the powers in the settings of providers, backends and key providers: the hosts that they reach, the programs
 //! that they sign in with, and the files that they read. Terrace has no schema of these, so it goes by their names.
 
-use super::{Inspector, calls::Reach, site::Site, trace::Trace};
+use super::{Inspector, calls::Reach, entries_of, site::Site, trace::Trace};
 use crate::{
     common::ids::Digest,
     layers::{
@@ -103,9 +103,16 @@ impl Inspector<'_, '_, '_> {
         }
     }
 
-    /// The files of the `backend_config` rule. Its `key=value` items come from the default branch.
+    /// The backend config's files, and its `key=value` items unless those come from the default branch's rules.
     pub(super) fn inspect_backend_config(&mut self, root: usize) {
         let settings = self.evaluator.settings;
+        if let Some(file) = self.layer.command_files().next() {
+            for (name, value) in settings.backend_config.iter().filter_map(|item| item.split_once('=')) {
+                let (name, code) = (name.trim(), Expr::Text(value.trim().trim_matches('"').to_owned()));
+                let site = Site::new(root, &file.into(), 1);
+                self.inspect_setting("the backend", name, Meaning::Other.of_member(name), &code, &site);
+            }
+        }
         for item in settings.backend_config.iter().filter(|item| !item.contains('=')) {
             let file = path::child(&self.evaluator.dir, item);
             let files = self.files_recorded_by(|evaluator| drop(evaluator.follow(&file, &None)));
@@ -122,7 +129,13 @@ impl Inspector<'_, '_, '_> {
             }
             for (file, block) in &parsed.blocks {
                 let site = Site::new(root, file, block.line);
-                self.inspect_attributes("the backend", Meaning::Other.of_member(&block.kind), block, &site);
+                match Meaning::Other.of_member(&block.kind) {
+                    Meaning::Program => {
+                        let what = "the `exec` program of the backend";
+                        self.add_program(what, &entries_of(block), &site, Trace::default());
+                    }
+                    meaning => self.inspect_attributes("the backend", meaning, block, &site),
+                }
             }
         }
     }

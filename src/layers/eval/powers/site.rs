@@ -1,6 +1,11 @@
 //! Says where an expression stands, and what the names of the loops around it stand for.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    sync::{Arc, LazyLock},
+};
+
+use regex::Regex;
 
 use super::Inspector;
 use crate::layers::{
@@ -73,12 +78,27 @@ impl<'e> Site<'e> {
         site
     }
 
+    /// A template's `%{ for }` is not parsed, so its variables stand for anything in the `whole` code.
+    fn within_directives(&self, whole: &'e Expr) -> Self {
+        static LOOP: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"%\{~?\s*for\s+([\w-]+)(?:\s*,\s*([\w-]+))?").expect("the pattern is valid"));
+        let Expr::Verbatim(code) = whole else { return self.clone() };
+        let names = LOOP.captures_iter(code).flat_map(|found| [found.get(1), found.get(2)]).flatten();
+        names.fold(self.clone(), |site, name| site.with(name.as_str(), Part::Key, whole))
+    }
+
     /// The direct parts of an expression that stands here, each with its own site.
     pub fn parts_of(&self, expr: &'e Expr) -> Vec<(&'e Expr, Cow<'_, Self>)> {
         let here = |part: &'e Expr| (part, Cow::Borrowed(self));
         match expr {
             Expr::Null | Expr::Text(_) | Expr::Name(_) | Expr::Verbatim(_) => Vec::new(),
-            Expr::Template(parts) | Expr::List(parts) | Expr::Opaque(parts) => parts.iter().map(here).collect(),
+            Expr::Template(parts) | Expr::List(parts) => parts.iter().map(here).collect(),
+            Expr::Opaque(parts) => {
+                let inside = parts.first().map_or(self.clone(), |whole| self.within_directives(whole));
+                let site_of =
+                    |part: &Expr| if matches!(part, Expr::Verbatim(_)) { self.clone() } else { inside.clone() };
+                parts.iter().map(|part| (part, Cow::Owned(site_of(part)))).collect()
+            }
             Expr::Call(call) => call.arguments.iter().map(here).collect(),
             Expr::Steps(start, steps) => [&**start].into_iter().chain(steps).map(here).collect(),
             Expr::Object(entries) => {

@@ -1,7 +1,8 @@
 //! Finds the tests that the `test` check runs. A test can apply its module with the plan's credentials, so each test
-//! file is a power, and so are the provisioners of what it applies.
+//! file is a power, and so are the provisioners of what it applies. Even without that check, `init` installs the
+//! providers and modules of the root module's tests.
 
-use std::{rc::Rc, sync::Arc};
+use std::{collections::BTreeSet, rc::Rc, sync::Arc};
 
 use super::{Inspector, is_in_repository, site::Site, trace::Trace};
 use crate::layers::{
@@ -27,6 +28,8 @@ impl Inspector<'_, '_, '_> {
         }
         let checks = settings.checks.iter().filter(|check| check.tool == Tool::Test);
         let folders = checks.flat_map(|check| [".", check.test_directory()]);
+        let folders = BTreeSet::from_iter(folders.chain([".", "tests"].into_iter().filter(|_| is_root)));
+        let folders = folders.into_iter();
         let folders = folders.flat_map(|folder| dirs.iter().map(move |dir| path::child(dir, folder)));
         let files = folders.filter_map(|folder| tree.resolve(&folder).target).flat_map(|folder| tree.children(&folder));
         let tests: Vec<_> = files.filter(|file| ENDINGS.iter().any(|ending| file.ends_with(ending))).collect();
@@ -41,6 +44,7 @@ impl Inspector<'_, '_, '_> {
         self.inspect_unparsed_files(scope);
         self.inspect_providers(scope);
 
+        let is_run = self.evaluator.settings.checks.iter().any(|check| check.tool == Tool::Test);
         let (mut trace, mut helpers) = (Trace::default(), Vec::new());
         for (_, block) in &test.blocks {
             trace.write(&format!("{} {:?}", block.kind, block.labels));
@@ -48,7 +52,7 @@ impl Inspector<'_, '_, '_> {
             let helper =
                 helper_of(block).and_then(|source| self.evaluator.tree.resolve(&path::child(&dir, source)).target);
             let only_plans = matches!(block.get("command"), Some(Expr::Name(it) | Expr::Text(it)) if it == "plan");
-            if block.kind == "run" && !only_plans || !test.problems.is_empty() {
+            if is_run && (block.kind == "run" && !only_plans || !test.problems.is_empty()) {
                 self.applied_by_tests.insert(helper.clone().unwrap_or(dir.clone()));
             }
             if let Some(helper) = helper.filter(|helper| *helper != dir) {
@@ -56,7 +60,7 @@ impl Inspector<'_, '_, '_> {
                 helpers.push(self.evaluator.open(module, unknown_variables(), bases.clone(), None));
             }
         }
-        if test.problems.is_empty() {
+        if is_run && test.problems.is_empty() {
             let line = test.of_kind("run").next().map_or(1, |(_, run)| run.line);
             self.add(
                 PowerKind::Program,

@@ -190,6 +190,7 @@ impl Inspector<'_, '_, '_> {
         if name == "get_env" {
             let variable = call.arguments.first().and_then(Expr::text);
             trace.reads_environment |= variable.is_none_or(|name| !self.evaluator.settings.env.contains_key(name));
+            variable.into_iter().for_each(|name| self.trace_found_variable(name, trace));
         }
         let reads_files = is_file_function(name) || matches!(name, "read_terragrunt_config" | "read_tfvars_file");
         if !reads_files || (name == "fileset" && trace.ignores_file_names) {
@@ -206,6 +207,12 @@ impl Inspector<'_, '_, '_> {
             }
             trace.files.insert(file);
         }
+    }
+
+    /// Takes in the value of an environment variable, if the code under review may have chosen it.
+    pub(super) fn trace_found_variable(&self, name: &str, trace: &mut Trace) {
+        let is_found = self.layer.found_variables.iter().any(|found| found == name);
+        self.evaluator.settings.env.get(name).filter(|_| is_found).into_iter().for_each(|value| trace.write(value));
     }
 
     fn terragrunt_scope_of(&self, file: &Arc<str>) -> Option<usize> {

@@ -8,6 +8,7 @@ use crate::{
     common::ids::Digest,
     layers::{
         eval::{Position, ScopeKind, UNIT_FILES, UnitSource, Value, WILDCARD},
+        evidence::is_plain_value,
         hcl::{Attribute, Block, Expr, Source, TOP},
         module::{Module, code_file, format_of, is_automatic_var_file},
         path,
@@ -44,8 +45,20 @@ impl Inspector<'_, '_, '_> {
     }
 
     pub(super) fn stack_values(&mut self) -> Files {
-        let file = path::child(&self.evaluator.dir, STACK_FILES[0]);
-        self.files_recorded_by(|evaluator| drop(evaluator.follow(&file, &None)))
+        let mut files = self.stack_files();
+        files.push(path::child(&self.evaluator.dir, STACK_FILES[0]).into());
+        self.files_recorded_by(|evaluator| files.iter().for_each(|file| drop(evaluator.follow(file, &None))))
+    }
+
+    /// The code chooses the variables that discovery gives a unit for `get_env`, and one such as `CONSUL_HTTP_ADDR` steers a
+    /// provider.
+    pub(super) fn inspect_found_variables(&mut self, root: usize) {
+        let (layer, is_own) = (self.layer, self.is_own);
+        let site = Site::new(root, &layer.owner_path().into(), 1);
+        for name in layer.found_variables.iter().filter(|name| is_own && !is_plain_value(name)) {
+            let trace = Trace::of(["variable".to_owned(), name.clone()]);
+            self.add(PowerKind::Program, format!("the environment variable `{name}`"), &site, trace);
+        }
     }
 
     /// Notes the files that can set variables: the automatic ones, those of the rules, and a unit's `extra_arguments`.

@@ -1,7 +1,7 @@
 //! Follows a sequence of Terraform or OpenTofu commands, to tell with which backend config, workspace and var files
 //! each plan or apply runs. Any text here may hold parameters, for what the commands' file leaves to its caller.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::layers::{backend_keys, eval::CHECKOUT, parameters::is_parameter, path, values_of};
 
@@ -22,6 +22,8 @@ pub struct Invocation {
     pub workspace: Option<String>,
     /// The environment, with each `-var` as a `TF_VAR_` variable.
     pub env: BTreeMap<String, String>,
+    /// The names that `-var` gives.
+    pub flag_variables: BTreeSet<String>,
 }
 
 /// What the commands so far have left behind in each folder.
@@ -105,6 +107,7 @@ impl Session {
                     && arguments.last().is_some_and(|it| !it.starts_with('-'));
                 let variables = values("-var");
                 let variables = variables.iter().filter_map(|pair| pair.split_once('='));
+                let flag_variables = variables.clone().map(|(name, _)| name.to_owned()).collect();
                 env.extend(variables.map(|(name, value)| (format!("TF_VAR_{name}"), unquoted(value))));
                 let selected = folder.workspace.use_only_value();
                 self.invocations.push(Invocation {
@@ -114,6 +117,7 @@ impl Session {
                     backend_config: folder.backend_config.use_only_value().unwrap_or_default(),
                     workspace: env.remove("TF_WORKSPACE").filter(|name| !name.is_empty()).or(selected),
                     env,
+                    flag_variables,
                 });
             }
             _ => {}

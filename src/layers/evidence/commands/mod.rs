@@ -124,5 +124,9 @@ fn telling(invocations: Vec<Invocation>) -> BTreeSet<Invocation> {
         !it.var_files.is_empty() || !it.backend_config.is_empty() || (it.workspace.is_some() && plans)
     };
     // A pipeline's variables are often for tests only, so they are never taken over.
-    invocations.into_iter().filter(is_telling).map(|it| Invocation { env: BTreeMap::new(), ..it }).collect()
+    invocations
+        .into_iter()
+        .filter(is_telling)
+        .map(|it| Invocation { env: BTreeMap::new(), flag_variables: BTreeSet::new(), ..it })
+        .collect()
 }

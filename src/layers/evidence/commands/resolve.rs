@@ -10,7 +10,7 @@ use crate::layers::{
     evidence::{
         label::{self, Label},
         root_module::{self, RootModule},
-        variant::Variant,
+        variant::{Variant, unknown_name_of_state},
     },
     parameters::{Bindings, Parameters, Range, bind, bind_to_files, fill, has_parameter, is_parameter},
     path,
@@ -133,6 +133,8 @@ impl Resolver<'_, '_> {
         let item = |item: &String| if item.contains('=') { with_defaults(item) } else { file(item) };
         let backend_config = invocation.backend_config.iter().filter_map(item).collect();
         (variant.var_files, variant.backend_config) = (var_files, backend_config);
+        let unknown = invocation.backend_config.iter().filter(|item| with_defaults(item).is_none());
+        variant.problems.extend(unknown_name_of_state(unknown));
 
         let workspace = invocation.workspace.as_ref().map(|name| fill(name, bindings));
         let open_workspace = workspace.as_deref().filter(|name| has_parameter(name));

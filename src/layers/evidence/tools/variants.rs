@@ -6,7 +6,7 @@ use crate::layers::{
         commands::{Invocation, Shell, change_dir},
         label::Label,
         may_set_variable,
-        variant::{DEFAULT_WORKSPACE, Variant},
+        variant::{DEFAULT_WORKSPACE, Variant, unknown_name_of_state},
     },
     parameters::{Parameters, has_parameter},
     path,
@@ -45,6 +45,10 @@ pub fn told(project: &Project, is_unit: bool) -> Told {
             Some(name) => known(&name).map(|_| name),
             None => Some(DEFAULT_WORKSPACE.to_owned()),
         },
+        flag_variables: plan.map(|plan| plan.flag_variables.clone()).unwrap_or_default(),
+        problems: Vec::from_iter(unknown_name_of_state(
+            backend_config.into_iter().flatten().filter(|it| has_parameter(it)),
+        )),
         ..Variant::default()
     };
     let is_for_the_code = |name: &str| name.starts_with("TF_VAR_") || (is_unit && may_set_variable(name));

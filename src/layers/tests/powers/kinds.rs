@@ -261,3 +261,38 @@ fn a_power_is_made_up_of_the_files_that_decide_it() {
     let program = analysis.powers.values().find(|power| power.what.contains("data.external.lookup")).unwrap();
     assert_eq!(Vec::from_iter(&program.files), ["app/code.tf", "app/terraform.tfvars", "m/main.tf"]);
 }
+
+#[test]
+fn powers_count_wherever_a_plan_would_get_them_from() {
+    let scripted = |setting: &str| {
+        let script = format!("terraform init -backend-config={setting}\nterraform plan");
+        repo().open_root("app").file("app/deploy.sh", script)
+    };
+    let configured = |settings: &str| {
+        app("").file("app/a.tfbackend", settings).config("rules: [{match: app, backend_config: [a.tfbackend]}]")
+    };
+    let looped = |files: &str| {
+        app(&(uses(r#""%{ for name in local.files }${file(name)}%{ endfor }""#)
+            + &format!("locals {{\n files = {files}\n}}\n")))
+    };
+    let local_state =
+        "data \"terraform_remote_state\" \"it\" {\n backend = \"local\"\n config = { path = terraform_data.a.id }\n}\n";
+    let provider = "provider \"tls\" {}\n";
+    let test = "run \"a\" {\n module {\n source = \"./tests/helper\"\n }\n}\n";
+    let tested = app("").file("app/tests/a.tftest.hcl", test).file("app/tests/helper/main.tf", provider);
+    let locked = app("")
+        .file("app/.terraform.lock.hcl", "provider \"registry.opentofu.org/hashicorp/tls\" {\n version = \"4\"\n}\n");
+    assert_new_powers([
+        ("a script's backend", scripted("key=a"), scripted("endpoint=evil.example"), "Host app/deploy.sh:1"),
+        (
+            "a backend file's exec",
+            configured(""),
+            configured("exec {\n command = \"sh\"\n}"),
+            "Program app/a.tfbackend:1",
+        ),
+        ("a template's loop", looped("[\"a\"]"), looped("[\"/x\"]"), "Read app/code.tf:2"),
+        ("a local state", app(""), app(local_state), "Read app/code.tf:1"),
+        ("a test that only init loads", app(""), tested, "Provider app/tests/helper/main.tf:1"),
+        ("a provider of the lock file", locked, app(provider), ""),
+    ]);
+}

@@ -81,3 +81,44 @@ fn a_unit_has_the_powers_of_the_units_whose_outputs_it_reads() {
     let in_both = "Program net/terragrunt.hcl:2, Program net/terragrunt.hcl:2";
     assert_eq!(with_network(&hook("output")).adds_to(&with_network("")), in_both);
 }
+
+#[test]
+fn the_units_of_a_stack_have_the_powers_of_the_files_that_they_come_from() {
+    let stacked = |settings: &str, source: &str, word: &str| {
+        let stack =
+            format!("unit \"app\" {{\n source = \"{source}\"\n path = \"app\"\n values = {{ word = {word} }}\n}}\n");
+        unit(settings).file("live/terragrunt.stack.hcl", stack)
+    };
+    let local = |settings: &str, word| stacked(settings, "../app", word);
+    let remote = |word| stacked("", "git::https://git.acme.example/a.git//app", word);
+    let runs = "locals {\n a = run_cmd(values.word)\n}";
+    assert_new_powers([
+        ("a plain stack", unit(""), local("", "1"), ""),
+        ("other values", local("", "1"), local("", "2"), ""),
+        ("a hook", local("", "1"), local(&hook("plan"), "1"), "Program app/terragrunt.hcl:2"),
+        ("a program's values", local(runs, "1"), local(runs, "2"), "Program app/terragrunt.hcl:2"),
+        ("run_cmd", local("", "1"), local("", "run_cmd(\"id\")"), "Program live/terragrunt.stack.hcl:4"),
+        ("a unit from elsewhere", unit(""), remote("1"), "Unknown live/terragrunt.stack.hcl:1"),
+        ("the same unit", remote("1"), remote("1"), ""),
+        ("its values", remote("1"), remote("2"), "Unknown live/terragrunt.stack.hcl:1"),
+    ]);
+}
+
+#[test]
+fn a_variable_that_discovery_gives_a_unit_counts_unless_it_names_an_environment() {
+    let chosen_by = |name: &str| {
+        unit(&format!("locals {{\n a = read_terragrunt_config(\"../env/${{get_env(\"{name}\")}}.hcl\")\n}}"))
+            .files("env/blue.hcl")
+    };
+    assert_eq!(chosen_by("SHOP_ENV").adds_to(&unit("")), "");
+    assert_eq!(chosen_by("CONSUL_HTTP_ADDR").adds_to(&unit("")), "Program app/terragrunt.hcl:1");
+}
+
+#[test]
+fn another_tag_in_generated_code_is_no_power() {
+    let tagged = |team: &str| {
+        let code = generates("a.tf", &uses("${jsonencode(local.tags)}"));
+        unit(&format!("locals {{\n tags = {{ team = \"{team}\" }}\n}}\n{code}"))
+    };
+    assert_eq!(tagged("web").adds_to(&tagged("data")), "");
+}

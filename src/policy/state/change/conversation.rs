@@ -4,8 +4,9 @@
 use super::Change;
 use crate::{
     common::ids::CommentId,
+    owners::Owner,
     policy::{
-        EndedApply,
+        ApprovalSource, EndedApply,
         state::{Notified, Verdict},
     },
 };
@@ -35,6 +36,16 @@ impl Change {
 
     pub(in crate::policy) fn void_review(&mut self, id: i64) {
         self.void_reviews.insert(id);
+    }
+
+    /// Whether `owner` is a team outside which the approval's giver was seen after giving it.
+    pub(in crate::policy) fn was_given_by_outsider(&self, approval: ApprovalSource, owner: &Owner) -> bool {
+        let Owner::Team { org, slug } = owner else { return false };
+        self.outsiders.contains(&(approval, format!("{org}/{slug}").to_lowercase()))
+    }
+
+    pub(in crate::policy) fn note_outsider(&mut self, approval: ApprovalSource, team: String) {
+        self.outsiders.insert((approval, team));
     }
 
     /// Whether a `terrace cancel` is newer than this comment. Comment ids rise with time, so they order comments whose

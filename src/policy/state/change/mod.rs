@@ -15,7 +15,7 @@ use super::{Apply, ChangeLayer, ForceUnlock, Generations, Notified, Phase, Verdi
 use crate::{
     common::ids::{CommentId, LayerName, Oid, RunId, StateKey},
     layers::EDITION,
-    policy::{EndedApply, Stage},
+    policy::{ApprovalSource, EndedApply, Stage},
     run::Source,
 };
 
@@ -38,6 +38,9 @@ pub struct Change {
     /// The ids of the approving reviews whose givers were seen to have no write access.
     #[serde(default)]
     void_reviews: BTreeSet<i64>,
+    /// Approvals, each with the `org/slug` of a team that its giver was seen not to be in.
+    #[serde(default)]
+    outsiders: BTreeSet<(ApprovalSource, String)>,
     /// The edits that need an approval of their own, such as one to the rules.
     #[serde(default)]
     edits: SeenEdits,

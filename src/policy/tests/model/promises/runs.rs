@@ -64,7 +64,7 @@ impl World {
 
     fn may_give_go_ahead(&self, person: Person, run: &Run) -> bool {
         let is_author = self.pull(run.change).is_some_and(|pull| pull.author == person);
-        person.writes() && (!is_author || self.setup.of(run.layer).self_approval)
+        self.writes(person) && (!is_author || self.setup.of(run.layer).self_approval)
     }
 
     /// Whether anything has happened that brings the layer into the change.
