@@ -21,6 +21,11 @@ pub enum Problem {
     OutrankedVariables(Vec<String>),
     /// Terragrunt's `get_env` asks for this variable, and gives no default.
     UnsetEnvironmentVariable(String),
+    /// `get_env` chooses a file by this variable, and the environment of the unit's folder has none.
+    NoFileForEnvironment {
+        variable: String,
+        environment: String,
+    },
     SyntaxError {
         path: String,
     },
@@ -69,6 +74,10 @@ impl fmt::Display for Problem {
             Self::UnsetEnvironmentVariable(name) => write!(
                 f,
                 "`get_env(\"{name}\")` chooses a file and is not known; set the variable in an `env` rule"
+            ),
+            Self::NoFileForEnvironment { variable, environment } => write!(
+                f,
+                "`get_env(\"{variable}\")` chooses a file, and there is none for `{environment}`; add the file, or set the variable in an `env` rule"
             ),
             Self::SyntaxError { path } => write!(f, "`{path}` cannot be parsed; correct its syntax"),
         }

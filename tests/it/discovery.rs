@@ -63,6 +63,7 @@ fn the_unit_of_a_stack_is_generated_planned_and_applied() {
     let unit =
         "terraform {\n  source = \"${get_repo_root()}/modules/queue\"\n}\n\ninputs = {\n  size = values.size\n}\n";
     let module = hcl::root("modules/queue", "queue", "var.size").with(hcl::variable("size"));
+    let module = module + config("ignore: [modules]");
     let repo = world.repo(owners(OWNERS) + module + file("units/queue/terragrunt.hcl", unit) + stack("small"));
 
     let pull = ALICE.opens(&repo, stack("large"));

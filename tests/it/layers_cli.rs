@@ -20,17 +20,17 @@ fn the_example_is_listed_in_order_from_any_of_its_folders() {
     let checkout = example();
     let listing = checkout.terrace(&["layers"]);
 
-    assert_snapshot!(listing, @"
-    LAYER                 ENVIRONMENT  ORDER  AFTER
-    envs/prod/10_base     prod         10
-    envs/prod/20_app      prod         20     envs/prod/10_base
-    envs/staging/10_base  staging      10
-    envs/staging/20_app   staging      20     envs/staging/10_base
+    assert_snapshot!(listing, @r"
+    LAYER                 ENVIRONMENT  ORDER  AFTER                 FOUND BY
+    envs/prod/10_base     prod         10                           code
+    envs/prod/20_app      prod         20     envs/prod/10_base     code
+    envs/staging/10_base  staging      10                           code
+    envs/staging/20_app   staging      20     envs/staging/10_base  code
     ");
     assert_eq!(checkout.terrace_in("modules", &["layers"]).stdout, listing.stdout);
     assert_snapshot!(checkout.terrace_in("modules", &["layers", "../envs/prod", "--affected-by", "modules/service"]), @"
-    LAYER             ENVIRONMENT  ORDER  AFTER
-    envs/prod/20_app  prod         20     envs/prod/10_base
+    LAYER             ENVIRONMENT  ORDER  AFTER              FOUND BY
+    envs/prod/20_app  prod         20     envs/prod/10_base  code
       modules/service/main.tf → module modules/service → envs/prod/20_app
     ");
 
@@ -50,13 +50,13 @@ fn since_compares_the_files_as_they_are_now_with_the_merge_base() {
     checkout.write(removed("deleted/old.tf") + removed("gone") + layer("added/.terraform/modules/copy", "v1"));
     let status = checkout.git(&["status", "--short"]);
 
-    assert_snapshot!(checkout.terrace(&["layers", "--since", "main"]), @"
-    LAYER
-    added
+    assert_snapshot!(checkout.terrace(&["layers", "--since", "main"]), @r"
+    LAYER    FOUND BY
+    added    code
       added/new.tf → added
-    deleted
+    deleted  code
       deleted/old.tf → deleted
-    edited
+    edited   code
       edited/main.tf → edited
     --- stderr
     warning: `gone` was removed, but its resources remain until someone destroys them
@@ -81,11 +81,12 @@ fn a_file_that_does_not_exist_yet_affects_the_layers_whose_patterns_match_it() {
 #[test]
 fn check_warns_of_what_would_be_blocked_and_refuses_a_bad_file() {
     let checkout = Checkout::new(layer("app", "v1") + root("copy", "app", "1") + config("rules: [{match: ap}]"));
-    assert_snapshot!(checkout.terrace(&["check"]), @"
+    assert_snapshot!(checkout.terrace(&["check"]), @r"
     .terrace.yml is valid. Found 2 layers.
     --- stderr
     note: `ap`, in the rule at line 1 of .terrace.yml, selects no layer; did you mean `app`?
-    warning: app would be blocked: it would share one state with `copy`; give each its own backend key, backend config or workspace
+    warning: app: it is blocked: it would share one state with `copy`; give each its own backend key, backend config or workspace
+    warning: copy: it is blocked: it would share one state with `app`; give each its own backend key, backend config or workspace
     ");
 
     checkout.write(config("rules:\n  - match: app\n    aprovals: 2"));
@@ -115,13 +116,14 @@ fn owners_come_from_the_first_file_that_github_would_read() {
 
 #[test]
 fn since_lists_the_new_powers_and_not_the_old() {
-    let reading = |name: &str| file(&format!("app/{name}.tf"), hcl::output(name, &format!("file(\"/{name}\")")));
+    let reading =
+        |name: &str| file(&format!("app/{name}.tf"), crate::kit::hcl::output(name, &format!("file(\"/{name}\")")));
     let checkout = Checkout::new(layer("app", "v1") + reading("old"));
     checkout.write(reading("new") + file("app/helm.tf", "\nprovider \"helm\" {}\n"));
 
-    assert_snapshot!(checkout.terrace(&["layers", "--since", "main"]), @"
-    LAYER
-    app
+    assert_snapshot!(checkout.terrace(&["layers", "--since", "main"]), @r"
+    LAYER  FOUND BY
+    app    code
       app/helm.tf → app
       app/new.tf → app
       new power at app/helm.tf:2: the provider `hashicorp/helm`
@@ -141,7 +143,14 @@ fn unsettled() -> Files {
 fn problems_are_shown_with_their_layers_and_fail_only_a_strict_check() {
     let checkout = Checkout::new(unsettled());
 
-    assert_snapshot!(checkout.terrace(&["layers"]), @"");
+    assert_snapshot!(checkout.terrace(&["layers"]), @r"
+    LAYER    FOUND BY
+    partial  code
+      problem: its backend lacks `bucket`, `key`; unless the server supplies that, add a `backend_config` rule to .terrace.yml
+    sound    code
+    spaces   code
+      problem: its code depends on the workspace, and nothing says which workspaces it has; list them under `layers` in .terrace.yml, with `workspace: default` if that is the only one
+    ");
     assert_eq!(checkout.terrace(&["layers", "--json", "sound"]).json()[0]["problems"], json!([]));
     checkout.terrace(&["check"]).succeeds();
     assert!(checkout.terrace(&["check", "--strict"]).fails().stderr.contains("2 of 3 layers"));
@@ -170,7 +179,35 @@ fn init_writes_the_open_questions_and_another_tools_rules_and_overwrites_nothing
     ";
     let checkout = Checkout::new(unsettled() + file("atlantis.yaml", told) + file("sound/old.tfvars", "gone = 1"));
     let printed = checkout.terrace(&["init", "--stdout"]).succeeds();
-    assert_snapshot!(printed, @"");
+    assert_snapshot!(printed, @r#"
+    # Terrace's settings. It finds 3 layers without them, as `terrace layers` shows, so only the rest belongs here.
+    # Folders, workspaces, var files and order are read from atlantis.yaml. Before you delete that file, list under
+    # `layers` whatever `terrace layers` shows no longer without it.
+
+    # Entries here replace all that Terrace finds in their folder. Complete them, and take away the `#`.
+    layers:
+      # spaces: its code depends on the workspace, and nothing says which workspaces it has; list them under `layers` in
+      # .terrace.yml, with `workspace: default` if that is the only one
+      # - { dir: spaces, environment: <name>, workspace: <name> }
+      # No layer reads sound/old.tfvars.
+      # - { dir: sound, environment: old, var_files: [old.tfvars] }
+
+    rules:
+      - { match: "**", automerge: merge }
+      - { match: sound, engine: terraform }
+      - { match: sound, require: [checks_passed] }
+      - { match: sound, version: "1.9.8" }
+      # partial: its backend lacks `bucket`, `key`; unless the server supplies that, add a `backend_config` rule to
+      # .terrace.yml
+      # - { match: partial, backend_config: ["bucket=<value>", "key=<value>"] }
+
+    # Not carried over. In place of a step there are `before_init`, `after_apply` and `checks`; who may approve is
+    # up to CODEOWNERS and `approvers`.
+    # - atlantis.yaml: `delete_source_branch_on_merge`
+    # - atlantis.yaml: the reviews that `mergeable` takes from branch protection; set `approvals` if they are more than
+    # one
+    # - atlantis.yaml: the workflow `loud` runs `./ring.sh`
+    "#);
 
     checkout.terrace_in("sound", &["init"]).succeeds();
     assert_eq!(fs::read_to_string(checkout.path().join(".terrace.yml")).unwrap(), printed.stdout);

@@ -72,7 +72,7 @@ impl Questions {
                 let items = names.iter().map(|name| format!("TF_VAR_{name}: <value>")).collect();
                 self.rules += &question(layer, problem, &settings("env", items, ['{', '}']));
             }
-            Problem::UnsetEnvironmentVariable(name) => {
+            Problem::UnsetEnvironmentVariable(name) | Problem::NoFileForEnvironment { variable: name, .. } => {
                 let items = vec![format!("{name}: <value>")];
                 self.rules += &question(layer, problem, &settings("env", items, ['{', '}']));
             }

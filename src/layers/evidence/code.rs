@@ -11,6 +11,7 @@ use super::{
 use crate::layers::{
     BackendEnv, DiscoveryError, Problem, RunSettings, Tree,
     discover::Budget,
+    environments,
     eval::{Choices, Evaluator},
     hcl::Expr,
     parameters::{Bindings, Range, bind_to_files, fill, is_parameter},
@@ -62,7 +63,8 @@ pub fn by_get_env(
     let parameters = &choices.parameters;
     let is_required = |parameter: &&char| *parameters.range(**parameter) == Range::Any;
     let required = solutions.first().into_iter().flat_map(Bindings::keys).filter(is_required);
-    let unset = Vec::from_iter(required.map(|it| Problem::UnsetEnvironmentVariable(parameters.name(*it).to_owned())));
+    let required = Vec::from_iter(required.map(|parameter| parameters.name(*parameter).to_owned()));
+    let mut unset = Vec::from_iter(required.iter().cloned().map(Problem::UnsetEnvironmentVariable));
 
     // A unit in an environment's folder is for that environment only.
     let folder = Label::of(dir);
@@ -70,6 +72,12 @@ pub fn by_get_env(
     solutions.retain(|solution| !label_of(solution).contradicts(&folder));
     if solutions.iter().any(|solution| label_of(solution).is_part_of(&folder)) {
         solutions.retain(|solution| label_of(solution).is_part_of(&folder));
+    }
+
+    // The files of other environments are not this unit's, even if its own is missing.
+    if let ([], [name], Some(own)) = (&solutions[..], &required[..], environments::from_path(dir)) {
+        plain.env.insert(name.clone(), own.to_owned());
+        unset = vec![Problem::NoFileForEnvironment { variable: name.clone(), environment: own.to_owned() }];
     }
 
     let (mut variants, mut states) = (Vec::new(), HashSet::new());

@@ -138,6 +138,11 @@ impl<'a, 's> Finder<'a, 's> {
         } else if root.module.uses_workspace && !root.names_workspace() {
             workspaces = code::workspaces(dir, self.sources, budget)?;
         }
+        if workspaces.is_empty() && files.backend_files.is_empty() && root.expects_workspaces() {
+            let folder = path::child(dir, "workspaces");
+            let own = files.var_files.iter().filter(|it| path::parent(&it.path) == folder && !it.label.is_empty());
+            workspaces = own.map(|file| label::without_extensions(path::name(&file.path)).to_owned()).collect();
+        }
         if is_backend_supplied {
             files.backend_files.clear();
             commands.iter_mut().for_each(|command| command.resolved.variant.backend_config.clear());

@@ -219,10 +219,13 @@ impl<'a> Pairing<'a> {
         }
         // Files that many roots share say nothing of the environments that this root has, if its own files do.
         let knows_environments = !variants.is_empty() || !states.is_empty();
+        // Where each environment has a var file by convention, a backend file without one is left from a removed one.
+        let has_conventional = variants.iter().any(|variant| variant.is_by_convention);
         for file in self.backend_files.iter().filter(|file| !self.is_general(file)) {
             let is_used = variants.iter().chain(&states).any(|it| it.backend_config.contains(&self.relative(file)));
             let has_var_files = self.labelled_var_files().any(|it| it.label.is_part_of(&file.label));
-            if !is_used && (file.place > Place::Shared || has_var_files || !knows_environments) {
+            let is_telling = (file.place > Place::Shared && !has_conventional) || has_var_files || !knows_environments;
+            if !is_used && is_telling {
                 let mut state = Variant { label: file.label.clone(), backend_config: Vec::new(), ..plain.clone() };
                 state.is_default = file.label.is_empty();
                 self.complete_backend(&mut state, Some(file));
@@ -267,7 +270,14 @@ impl<'a> Pairing<'a> {
     /// `prod-old.tfvars`, which only look as if one added to the other.
     fn doubt(&self, lone: &mut Variant, plain: &Variant) {
         // Beside a complete backend block, a lone backend file is for a second state, and must not hide the first.
-        if self.root.open.is_empty() && lone.environment.is_none() && lone.backend_config != plain.backend_config {
+        // But without a var file that it needs, the root has no first.
+        let is_needed_pair = self.var_files.iter().any(|file| {
+            lone.var_files.contains(&self.relative(file))
+                && !file.keys.is_disjoint(&self.unset)
+                && self.has_state(&file.label)
+        });
+        let has_second_state = self.root.open.is_empty() && lone.backend_config != plain.backend_config;
+        if has_second_state && lone.environment.is_none() && !is_needed_pair {
             *lone = plain.clone();
         }
         let is_doubtful = |file: &&Candidate| {

@@ -72,7 +72,15 @@ impl RootModule {
     /// of an `http` or `pg` backend mostly comes from the server.
     pub fn names_no_state(&self) -> bool {
         let has_several_workspaces = self.module.backend().is_some_and(|backend| backend.has_several_workspaces());
-        has_several_workspaces || (!self.lacking.is_empty() && !matches!(&*self.backend, "http" | "pg"))
+        self.backend.is_empty()
+            || has_several_workspaces
+            || (!self.lacking.is_empty() && !matches!(&*self.backend, "http" | "pg"))
+    }
+
+    /// Whether the code or the backend block shows that the root is deployed to workspaces.
+    pub fn expects_workspaces(&self) -> bool {
+        let has_prefix = self.module.backend().is_some_and(|it| it.settings.get("workspace_key_prefix").is_some());
+        (has_prefix || self.module.uses_workspace) && !self.names_workspace()
     }
 
     /// Whether the backend block itself names the one workspace, as a `cloud` block may.
@@ -99,7 +107,7 @@ fn keys_in(file: &str, format: Format, sources: &mut Sources<'_>) -> Option<Keys
         None => {
             for block in &source.blocks {
                 // The engines refuse a file with a reference or a labelled block.
-                if !block.labels.is_empty() || !block.attributes.iter().all(|it| it.value.is_constant()) {
+                if !block.labels.is_empty() || !block.attributes.iter().all(|it| it.value.is_value()) {
                     return None;
                 }
                 match &*block.kind {

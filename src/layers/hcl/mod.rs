@@ -274,6 +274,14 @@ impl Expr {
         !self.contains(&|part| matches!(part, Self::Name(_) | Self::Call(_) | Self::For(_)))
     }
 
+    /// Whether a var file may hold the expression. Operators are allowed there, and functions and references are not.
+    pub fn is_value(&self) -> bool {
+        !self.contains(&|part| match part {
+            Self::Call(call) => call.name.starts_with(char::is_alphabetic),
+            _ => matches!(part, Self::Name(_) | Self::For(_)),
+        })
+    }
+
     fn refers_to(&self, name: &str, attribute: &str) -> bool {
         matches!(self, Self::Steps(start, steps)
             if matches!(&**start, Self::Name(found) if found == name) && steps.first().and_then(Self::text) == Some(attribute))

@@ -299,3 +299,30 @@ fn a_file_that_is_named_after_a_launch_template_is_no_example() {
     let repo = repo().root("app", "").with_values("vars/launch-template.tfvars vars/prod.template.tfvars");
     assert_eq!(Vec::from_iter(repo.discover().unwrap().unread.values.keys()), ["vars/launch-template.tfvars"]);
 }
+
+#[test]
+fn a_var_file_may_hold_operators() {
+    let repo = repo().root("app", VARIABLE).file("app/prod.tfvars", "size = -1 * 2");
+    assert_eq!(repo.found(), ["app prod.tfvars |"]);
+}
+
+#[test]
+fn files_in_a_folder_of_workspaces_name_them_if_the_code_uses_workspaces() {
+    let files = "app/workspaces/blue.tfvars app/workspaces/green.tfvars";
+    let using = repo().root("app", &(uses("terraform.workspace") + VARIABLE)).with_values(files);
+
+    assert_eq!(
+        using.found(),
+        ["app:blue workspaces/blue.tfvars | @blue", "app:green workspaces/green.tfvars | @green"]
+    );
+    assert_eq!(repo().root("app", VARIABLE).with_values(files).found(), ["app |"]);
+}
+
+#[test]
+fn a_unit_whose_environment_has_no_file_reads_no_other_environments() {
+    let unit = "locals {\n a = read_terragrunt_config(\"../../${get_env(\"STAGE\")}.hcl\")\n}\n";
+    let repo = repo().root("sandbox/app", "").file("sandbox/app/terragrunt.hcl", unit).files("dev.hcl prod.hcl");
+
+    assert_eq!(repo.reads("sandbox/app"), "sandbox/app/terragrunt.hcl");
+    assert!(matches!(repo.layer("sandbox/app").problems[..], [Problem::NoFileForEnvironment { .. }]));
+}

@@ -200,6 +200,8 @@ pub enum Why {
     Reads(LayerName),
     /// `terrace plan` named the layer.
     Named,
+    /// The var files, backend config, workspace or variables that feed the plan have changed.
+    Settings,
     /// What is live differs from this code, because of an earlier apply.
     Applied,
     Removed,

@@ -191,6 +191,7 @@ pub fn why_affected(view: View, layer: LayerView) -> Why {
         Joined::Reader { of, .. } => Why::Reads(of.clone()),
         Joined::Named => Why::Named,
         Joined::Affected if view.stage == Stage::Drift => Why::Drift,
+        Joined::Affected if layer.has_new_settings() => Why::Settings,
         // No file differs, so what is live must differ from the code because of an earlier apply.
         Joined::Affected => Why::Applied,
     }

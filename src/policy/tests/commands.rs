@@ -126,7 +126,7 @@ fn an_address_stays_one_argument() {
 fn a_mistake_is_named() {
     assert_eq!(mistake("terrace plan --auto-approve"), Mistake::UnknownFlag("--auto-approve".into()));
     assert_eq!(mistake("terrace plan --destroy=false"), Mistake::UnknownFlag("--destroy=false".into()));
-    assert_eq!(mistake("terrace apply -d app"), Mistake::UnknownFlag("-d".into()));
+    assert_eq!(mistake("terrace apply -x app"), Mistake::UnknownFlag("-x".into()));
     assert_eq!(mistake("terrace plan --target"), Mistake::MissingAddress("--target".into()));
     assert_eq!(mistake("terrace plan --target -state=x.y"), Mistake::BadAddress("-state=x.y".into()));
     assert_eq!(mistake("terrace plan \"app"), Mistake::UnclosedQuote);

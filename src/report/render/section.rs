@@ -131,6 +131,7 @@ fn why(row: &Row) -> String {
         }
         Why::Reads(layer) => format!("it reads the outputs of {}, which changed", code(layer)),
         Why::Named => "`terrace plan` named it".into(),
+        Why::Settings => "its var files, backend config, workspace or variables have changed".into(),
         Why::Applied => "an earlier apply left it different from this code".into(),
         Why::Removed => "its code was removed".into(),
         Why::Drift => "what is live differs from the code".into(),

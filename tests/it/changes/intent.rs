@@ -13,7 +13,7 @@ fn an_approval_with_text_after_it_starts_nothing_not_even_what_a_merge_asked_for
     assert_shows(&world, &pull, [(APP, "applied"), (DB, "needs approval")]);
     let reply = BOB.says(&pull, "Approved\r\n\r\nNot before Sunday.").reply();
 
-    assert_snapshot!(reply);
+    assert_snapshot!(steady(&reply));
     assert_shows(&world, &pull, [(APP, "applied"), (DB, "ready")]);
     ALICE.commands(&pull, "terrace apply");
     assert_live(&world, DB, "v2", 1);
@@ -49,7 +49,7 @@ fn a_review_that_is_not_enough_is_told_whose_approval_is_missing() {
 
     DAVE.reviews(&pull, Verdict::Approved);
 
-    assert_snapshot!(pull.wait_message("dave"));
+    assert_snapshot!(steady(&pull.wait_message("dave")));
 }
 
 #[test]

@@ -91,7 +91,7 @@ fn the_saved_plan_is_applied_although_a_new_one_would_differ() {
 }
 
 #[test]
-fn a_change_of_settings_renews_open_plans_and_opens_no_issue() {
+fn a_change_of_settings_renews_open_plans() {
     let world = World::create();
     let size = |value: &str| rules([&format!("{{match: prod, env: {{TF_VAR_size: {value}}}}}")]);
     let repo = world.repo(size("small") + layer(APP, "v1") + layer(DB, "v1"));
@@ -102,8 +102,11 @@ fn a_change_of_settings_renews_open_plans_and_opens_no_issue() {
     DAVE.pushes_to(&repo, "main", size("large"));
 
     pull.wait_showing(APP, "needs approval", "large");
-    world.settle();
-    assert!(repo.issues("").is_empty());
+    repo.wait_issue(DB).wait_showing(
+        DB,
+        "needs approval",
+        "**Why:** its var files, backend config, workspace or variables",
+    );
 }
 
 #[test]

@@ -74,5 +74,6 @@ fn automerge_waits_until_the_checks_have_passed_for_both() {
 
     ALICE.closes(&production);
     staging.wait_closed();
+    world.settle();
     assert_eq!(world.github.calls("PUT .*/merge$").len(), 1);
 }

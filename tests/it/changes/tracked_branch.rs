@@ -302,6 +302,8 @@ fn while_another_tracked_branch_is_broken_only_its_repair_passes_the_checks() {
 
     ALICE.opens(&repo, layer(DB, "v2")).wait_check(APPLY, "failure");
     let repair = ALICE.opens(&repo, rules([&format!("{{match: {APP}, branch: production}}")]));
+    repair.wait_check(APPLY, "action_required");
+    BOB.approves(&repair);
 
     repair.wait_check(APPLY, "success");
 }

@@ -76,6 +76,7 @@ fn pushed_settings_bother_nobody_unless_their_plan_has_something_to_do() {
     DAVE.pushes_to(&repo, "main", with("var_files: large.tfvars"));
     let issue = repo.wait_issue(APP);
     assert_shows(&world, &issue, [(APP, "needs approval")]);
+    assert_holds(&issue.summary(), "**Why:** changes to `envs/prod/app/large.tfvars`");
     assert_holds(&DAVE.says(&issue, "approve").reply(), "Someone else has to approve");
 }
 

@@ -62,7 +62,8 @@ fn module_server() -> (Service, Arc<AtomicUsize>) {
 /// With a module from the repository, a downloaded one, and a var file outside the layer's folder.
 fn scanned(check: &str, on_main: Files, exceptions: Files) -> (Vec<String>, String) {
     let (world, (remote, requests)) = (World::create(), module_server());
-    let rule = format!("{{match: '**', checks: [{check}], var_files: [/vars/on.tfvars]}}");
+    // With a go-ahead, Terrace itself would download the module once more.
+    let rule = format!("{{match: '**', go_ahead: false, checks: [{check}], var_files: [/vars/on.tfvars]}}");
     let app =
         layer("app", "v1") + file("app/variables.tf", variable("mode")) + file("vars/on.tfvars", "mode = \"on\"\n");
     let repo = world.repo(app + rules([&rule]) + on_main);

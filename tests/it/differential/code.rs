@@ -62,6 +62,8 @@ impl Case {
     pub fn rule(&self) -> serde_json::Value {
         // The code is not aligned as `fmt` wants it.
         let mut rule = json!({"match": self.dir(), "engine": self.toolchain.engine.program(), "checks": [], "env": self.env_rule()});
+        // The cases are about what runs do, and some have a module whose source only the plan can know.
+        rule["go_ahead"] = json!(false);
         if self.var_files == VarFiles::ByRule {
             rule["var_files"] = json!(self.named_var_files());
         }

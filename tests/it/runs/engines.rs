@@ -153,8 +153,10 @@ fn a_variable_that_the_apply_credentials_change_keeps_its_planned_value_and_the_
     let world = World::create();
     let phases = "plan: {env: {TF_VAR_role: reader}}, apply: {env: {TF_VAR_role: writer}}";
     world.server().config(&format!("credentials: [{{{phases}}}]")).start();
-    let pull =
-        ALICE.opens(&world.repo(owners(OWNERS)), hcl::root("app", "app", "var.role").with(hcl::variable("role")));
+    let pull = ALICE.opens(
+        &world.repo(super::with_known_backend()),
+        hcl::root("app", "app", "var.role").with(hcl::variable("role")),
+    );
     pull.wait_showing("app", "needs approval", "Applies with the plan's value of `role`");
 
     BOB.approves(&pull);
@@ -170,7 +172,7 @@ fn an_ephemeral_variable_that_only_the_plans_credentials_set_is_named_before_the
         server.config("credentials: [{plan: {env: {TF_VAR_token: secret, TF_VAR_unused: other}}}]").start();
         let token = "variable \"token\" {\n  type      = string\n  ephemeral = true\n}\n";
 
-        let pull = ALICE.opens(&world.repo(owners(OWNERS)), layer("app", "v1").with(token));
+        let pull = ALICE.opens(&world.repo(super::with_known_backend()), layer("app", "v1").with(token));
 
         pull.wait_showing("app", "needs approval", "The apply may lack `token`");
         assert!(!pull.summary().contains("unused"));
@@ -191,7 +193,7 @@ fn a_token_that_the_plan_keeps_is_named_only_where_the_phases_have_different_cre
         let key = file("app/terraform.tfvars", format!("passphrase = \"{}\"\n", hcl::PASSPHRASE));
         let code = hcl::reader("app", "outside").with(hcl::encryption(&["plan"])) + key;
 
-        let pull = ALICE.opens(&world.repo(owners(OWNERS)), code);
+        let pull = ALICE.opens(&world.repo(super::with_known_backend()), code);
 
         pull.wait_status("app", "needs approval");
         assert_eq!(pull.summary().contains("Use `ephemeral \"aws_eks_cluster_auth\"` instead"), is_named);
@@ -212,7 +214,7 @@ fn a_phases_own_credentials_are_not_outranked_by_inherited_ones() {
         layer(dir, "v1").with(super::script("signs_in", &format!("test \"{seen}\" = \"{wanted} eu-west-1\"")))
     };
     let layers = expecting("oidc", "- -") + expecting("key", "own -") + expecting("other", "static static");
-    let pull = ALICE.opens(&world.repo(owners(OWNERS)), layers);
+    let pull = ALICE.opens(&world.repo(super::with_known_backend()), layers);
     pull.wait_statuses(["oidc", "key", "other"].map(|layer| (layer, "needs approval")));
 
     BOB.approves(&pull);

@@ -101,7 +101,7 @@ fn a_provisioner_shows_no_credential_or_variable_and_harmless_settings_stay() {
     server.env("AWS_SESSION_TOKEN", "inherited/one").env("AWS_PROFILE", "acme-production").start();
     let rule = rules(["{match: app, env: {API_TOKEN: given-by-a-rule}}"]);
     let blurts = script("blurts", "env; cat terraform.tfvars; printf 'plain old'; sleep 1; echo ' words'; exit 1");
-    let repo = world.repo(password(SECRET) + rule + owners(OWNERS));
+    let repo = world.repo(password(SECRET) + rule + super::with_known_backend());
     let pull = ALICE.opens(&repo, layer("app", "v1").with(PASSWORD).with(blurts));
     pull.wait_status("app", "needs approval");
 

@@ -16,10 +16,19 @@ mod terragrunt;
 
 use std::{fs, path::Path};
 
-use crate::kit::tools;
+use crate::kit::{
+    files::{Files, owners},
+    hcl::layer,
+    tools,
+};
 
 const ENGINES: [&str; 2] = ["tofu", "terraform"];
 const OWNERS: &str = "* @acme/sre";
+
+/// A default branch on which the state backend's host is known, so that a new layer with credentials needs no go-ahead.
+fn with_known_backend() -> Files {
+    owners(OWNERS) + layer("known", "v1")
+}
 
 /// A resource whose creation runs a shell script.
 fn script(name: &str, script: &str) -> String {

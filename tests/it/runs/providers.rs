@@ -156,7 +156,7 @@ fn a_provider_that_only_the_plans_credentials_can_fetch_is_there_for_the_apply()
         let server = world.server().env("PATH", wrap(folder.path(), "tofu", like_a_private_registry));
         let server = server.config("credentials: [{plan: {env: {TF_TOKEN_registry: token}}}]");
         let server = server.env("TF_CLI_CONFIG_FILE", mirror.config()).start();
-        let pull = ALICE.opens(&world.repo(owners(OWNERS)), layer("app", "v1").with(PET));
+        let pull = ALICE.opens(&world.repo(super::with_known_backend()), layer("app", "v1").with(PET));
         pull.wait_status("app", "needs approval");
 
         BOB.approves(&pull);

@@ -179,8 +179,10 @@ fn a_new_workspace_needs_only_read_access_and_a_live_one_that_cannot_be_listed_i
         };
         let code = |value| file("app/main.tf", s3_backend(&s3)).with(hcl::resource("main", value));
         let server = serve("reader");
-        let pull =
-            ALICE.opens(&world.repo(owners(OWNERS) + rules(["{match: app, workspace: prod, checks: []}"])), code("1"));
+        let pull = ALICE.opens(
+            &world.repo(owners(OWNERS) + rules(["{match: app, workspace: prod, checks: [], go_ahead: false}"])),
+            code("1"),
+        );
         pull.wait_status("app", "needs approval");
         BOB.approves(&pull);
         pull.wait_status("app", "applied");

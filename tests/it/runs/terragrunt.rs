@@ -112,6 +112,8 @@ fn a_unit_that_saves_its_own_plan_finds_it_where_it_expects() {
         );
         let pull =
             opened(&world, &terraform_block(&(extra_arguments("[\"plan\"]", &format!("[\"-out={out}\"]")) + &hook)));
+        pull.wait_status("app", "blocked");
+        BOB.commands(&pull, "terrace plan");
         pull.wait_status("app", "needs approval");
 
         BOB.approves(&pull);
@@ -127,6 +129,8 @@ fn a_file_of_the_source_that_a_hook_rewrote_while_planning_is_applied_as_the_hoo
     let source =
         file("service/artifact", "placeholder") + file("service/uses.tf", script("uses", "grep built artifact"));
     let pull = ALICE.opens(&world.repo(unit("") + source + owners(OWNERS)), unit(&terraform_block(hook)));
+    pull.wait_status("app", "blocked");
+    BOB.commands(&pull, "terrace plan");
     pull.wait_status("app", "needs approval");
 
     BOB.approves(&pull);

@@ -32,7 +32,7 @@ impl Inspector<'_, '_, '_> {
         }
         for (file, block) in blocks_of(&module) {
             for name in providers_used_by(block) {
-                if names.insert(name) {
+                if !name.is_empty() && names.insert(name) {
                     self.add_provider(name, &Site::new(scope, file, block.line));
                 }
             }

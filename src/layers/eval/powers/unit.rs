@@ -54,7 +54,7 @@ impl Inspector<'_, '_, '_> {
     /// provider.
     pub(super) fn inspect_found_variables(&mut self, root: usize) {
         let (layer, is_own) = (self.layer, self.is_own);
-        let site = Site::new(root, &layer.owner_path().into(), 1);
+        let site = Site::new(root, &path::child(&layer.dir, UNIT_FILES[0]).into(), 1);
         for name in layer.found_variables.iter().filter(|name| is_own && !is_plain_value(name)) {
             let trace = Trace::of(["variable".to_owned(), name.clone()]);
             self.add(PowerKind::Program, format!("the environment variable `{name}`"), &site, trace);

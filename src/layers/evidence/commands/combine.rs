@@ -24,7 +24,7 @@ pub fn combine(commands: Vec<Command>, code_names_workspaces: bool) -> Vec<Varia
         different.entry(settings).or_insert(variant);
     }
     let mut variants = Vec::from_iter(different.into_values().take(MAX_COMMANDS));
-    variants.retain(|it| !it.var_files.is_empty() || !it.backend_config.is_empty() || it.workspace.is_some());
+    variants.retain(|it| !it.is_plain() || it.workspace.is_some() || !it.problems.is_empty());
 
     let variants = complete(
         &variants,

@@ -107,6 +107,8 @@ impl Session {
                     && arguments.last().is_some_and(|it| !it.starts_with('-'));
                 let variables = values("-var");
                 let variables = variables.iter().filter_map(|pair| pair.split_once('='));
+                // Another program's identity is not Terrace's.
+                let variables = variables.filter(|(name, _)| !name.contains("assume_role"));
                 let flag_variables = variables.clone().map(|(name, _)| name.to_owned()).collect();
                 env.extend(variables.map(|(name, value)| (format!("TF_VAR_{name}"), unquoted(value))));
                 let selected = folder.workspace.use_only_value();

@@ -117,6 +117,9 @@ impl ToolFile {
         let declarations = match self.tool {
             OtherTool::Atlantis => atlantis::read(content, &mut folders),
             OtherTool::Digger => digger::read(content, &mut folders),
+            OtherTool::Terrateam if content["config_builder"]["enabled"] == true && content["dirs"].is_null() => {
+                return Err("a `config_builder` script supplies its folders and workspaces".to_owned());
+            }
             OtherTool::Terrateam => terrateam::read(content, &mut folders),
         };
         declarations.ok_or_else(|| "it expands into too much to follow".to_owned())

@@ -12,7 +12,7 @@ fn a_denial_is_taken_and_stands_until_github_says_that_its_giver_cannot_write() 
 
     ERIN.reviews(&pull, Verdict::ChangesRequested);
     pull.wait_showing(APP, "blocked", "review from");
-    ERIN.commands(&pull, "deny");
+    ERIN.says(&pull, "deny").reply();
     BOB.says(&pull, "approve");
     pull.wait_showing(APP, "blocked", "denial from");
     assert_live(&world, APP, "v1", 0);

@@ -29,6 +29,7 @@ fn needed_for(event: &str) -> Option<&'static str> {
         "issues" | "issue_comment" => "issues=read",
         "check_run" | "check_suite" => "checks=read",
         "status" => "statuses=read",
+        "workflow_run" => "actions=read",
         "merge_group" => "merge_queues=read",
         "member" | "membership" | "team" => "members=read",
         _ => return None,

@@ -245,6 +245,7 @@ impl World {
             .iter()
             .filter_map(|row| Some(&row.plan.as_ref()?.publication_key))
             .chain(&report.head_publication_key)
+            .chain(report.edits.iter().map(|edit| &edit.publication_key))
         {
             stored.published_at.entry(published.clone()).or_insert(self.now);
         }
