@@ -126,6 +126,10 @@ impl Evaluator<'_, '_> {
     pub(super) fn backend_of(&mut self, scope: usize) -> Option<Address> {
         let module = self.scopes[scope].module.clone();
         let Some(backend) = module.backend() else {
+            // `init` is given these files all the same.
+            for file in self.settings.backend_config.iter().filter(|item| !item.contains('=')) {
+                self.follow(&path::child(&self.dir, file), &with_origin("backend config".to_owned(), &None));
+            }
             return (!module.problems.is_empty()).then(|| Address::new("", &Value::Unknown, None));
         };
         let at = Position::new(scope, backend.file);

@@ -326,3 +326,9 @@ fn a_unit_whose_environment_has_no_file_reads_no_other_environments() {
     assert_eq!(repo.reads("sandbox/app"), "sandbox/app/terragrunt.hcl");
     assert!(matches!(repo.layer("sandbox/app").problems[..], [Problem::NoFileForEnvironment { .. }]));
 }
+
+#[test]
+fn a_backend_file_that_a_rule_names_is_read_even_without_a_backend_block() {
+    let repo = repo().file("app/main.tf", "provider \"aws\" {}\n").with_states("app/a.tfbackend");
+    assert_eq!(repo.config("rules: [{match: app, backend_config: [a.tfbackend]}]").reads("app"), "app/a.tfbackend");
+}
