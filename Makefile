@@ -36,7 +36,7 @@ bench:
 	cargo bench --locked --bench against_the_engine
 
 bench-scale:
-	@scripts/tools git postgres terraform aws-provider
+	@scripts/tools git postgres terraform aws-provider moto
 	cargo bench --locked --bench at_scale
 
 lint:

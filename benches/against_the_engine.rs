@@ -53,10 +53,12 @@ struct Times {
 }
 
 /// `init`, `plan -out` and `apply` on files that are already there, as many at once as Terrace runs. No git, no GitHub.
+/// The engine has the two variables by which Terrace speeds it up, so that the ratio is Terrace's own cost.
 fn bare_engine(backend: &kit::backend::Backend, round: usize) -> Times {
     let checkout = Checkout::with_backend(backend.url(), repository(AFFECTED, AFFECTED) + shared_module(round));
     let engine = |number, arguments: &[&str]| {
         let mut command = checkout.command(tools::default_engine());
+        command.env("GOGC", "200").env("TF_DISABLE_PLUGIN_TLS", "1");
         Output::of(command.current_dir(checkout.path().join(dir(number))).args(arguments)).succeeds();
     };
     let (threads, start, first) = (twice_the_cores(), Instant::now(), Mutex::new(None));
@@ -138,6 +140,23 @@ fn api_calls(layers: usize) -> usize {
     calls() - before
 }
 
+/// The calls and the plans that one pull request's apply and merge cost, while so many others are open on its layer.
+fn merge_among(open: usize) -> (usize, i64) {
+    let (world, _) = start_world();
+    let repo = world.deployed(layer("app", "v1"));
+    let adds = |number| file(&format!("app/r{number}.tf"), hcl::resource(&format!("r{number}"), "1"));
+    let pulls: Vec<_> = (0..=open).map(|number| ALICE.opens(&repo, adds(number))).collect();
+    pulls.iter().for_each(|pull| wait_rows(pull, "needs approval", 1));
+    world.settle();
+    let spent = || (world.github.calls("/api/v3/(repos|orgs)/|/api/graphql").len(), world.plans("app"));
+    let before = spent();
+    BOB.approves(&pulls[open]);
+    wait_rows(&pulls[open], "applied", 1);
+    ALICE.merges(&pulls[open]);
+    world.settle();
+    (spent().0 - before.0, spent().1 - before.1)
+}
+
 fn burst(world: &World, server: &Server) {
     const DELIVERIES: usize = 2000;
     let sample = world.github.deliveries().into_iter().rfind(|attempt| attempt.delivery.event == "issue_comment");
@@ -178,6 +197,8 @@ fn main() {
 
     let (few, many) = (api_calls(12), api_calls(100));
     println!("GitHub API calls: {few} for 12 layers, {many} for 100, ratio {:.2}", many as f64 / few as f64);
+    let (calls, plans) = merge_among(100);
+    println!("An apply and its merge, with 100 other pull requests open on the layer: {calls} calls, {plans} plans");
     let (small, large) = (discovery(200, rounds), discovery(2000, rounds));
     println!("`terrace layers`: {small:.2} s for 200 layers, {large:.2} s for 2,000, ratio {:.1}", large / small);
 }

@@ -1,9 +1,11 @@
-//! `make bench-scale`: a large provider and a large plan, beside the bare engine.
+//! `make bench-scale`: a large provider, a large plan and a slow refresh, beside the bare engine.
 #![expect(clippy::unwrap_used, reason = "a panic is how the benchmark fails")]
 
 mod common;
 #[path = "../tests/kit/mod.rs"]
 pub mod kit;
+#[path = "at_scale/slow_refresh.rs"]
+mod slow_refresh;
 
 use std::{env, fs, time::Duration};
 
@@ -123,5 +125,8 @@ fn main() {
     }
     if wants("provider") {
         large_provider();
+    }
+    if wants("preview") {
+        slow_refresh::preview();
     }
 }

@@ -40,5 +40,5 @@ pub fn durable_world() -> World {
 }
 
 pub fn default_server(world: &World) -> Launch<'_> {
-    world.server().without(&["TERRACE_CONCURRENCY", "TERRACE_SWEEP_SECONDS"])
+    world.server().without(&["TERRACE_CONCURRENCY", "TERRACE_SWEEP_SECONDS", "TERRACE_PREVIEW_SECONDS"])
 }

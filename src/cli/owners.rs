@@ -55,6 +55,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 pub(super) async fn load(checkout: &WorkingTree) -> anyhow::Result<Option<(&'static str, CodeOwners)>> {
     let found = checkout.repository.code_owners(&checkout.tree).await?;
     if let Some((file, code_owners)) = &found {
+        if let Some(refusal) = &code_owners.refusal {
+            anyhow::bail!("{refusal}");
+        }
         code_owners.problems.iter().for_each(|problem| eprintln!("warning: {file}, {}", without_controls(problem)));
     }
     Ok(found)

@@ -55,8 +55,7 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
     // stored.
     let finished = CancellationToken::new();
     let routes = web::routes(&server, role);
-    let http = axum::serve(listener, routes).with_graceful_shutdown(finished.clone().cancelled_owned());
-    let http = tokio::spawn(http.into_future());
+    let http = tokio::spawn(web::serve(listener, routes, finished.clone()));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), ?role, "Terrace is listening on http://{listening}");
 
     let work = async {

@@ -1,5 +1,7 @@
 //! Small pieces that many parts use, and that depend on no other part.
 
+#[cfg(test)]
+pub mod fuzz;
 pub mod ids;
 pub(crate) mod programs;
 pub mod secrets;

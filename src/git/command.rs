@@ -9,6 +9,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::io::AsyncReadExt as _;
+
 use super::{Error, Result};
 use crate::common::programs::on_path;
 
@@ -82,6 +84,23 @@ impl Git {
     pub async fn run(&self, args: &[&str]) -> Result<Vec<u8>> {
         let output = finish(self.command(args)).await?;
         if output.status.success() { Ok(output.stdout) } else { Err(failure(args, &output)) }
+    }
+
+    /// Like `run`, but stops git and returns None once it has printed more than `limit` bytes.
+    pub async fn run_within(&self, args: &[&str], limit: usize) -> Result<Option<Vec<u8>>> {
+        let mut command = tokio::process::Command::from(self.command(args));
+        let command = command.kill_on_drop(true).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(Error::Spawn)?;
+        let read = async {
+            let mut printed = Vec::new();
+            child.stdout.take().expect("it was piped").take(limit as u64 + 1).read_to_end(&mut printed).await?;
+            if printed.len() > limit {
+                return Ok(None);
+            }
+            let output = child.wait_with_output().await?;
+            if output.status.success() { Ok(Some(printed)) } else { Err(failure(args, &output)) }
+        };
+        tokio::time::timeout(TIME_LIMIT, read).await.map_err(|_| Error::TimedOut(args[0].to_owned()))?
     }
 
     /// Runs a command whose exit code is an answer: 0 for yes and 1 for no. Also returns the standard output.

@@ -12,7 +12,7 @@ use std::{
 use super::{Blobs, Repository, Result};
 use crate::{
     common::ids::Oid,
-    layers::{Entry, Kind, Tree, path},
+    layers::{Entry, Kind, MAX_FILE_BYTES, Tree, path},
 };
 
 pub const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
@@ -49,6 +49,9 @@ impl Repository {
     /// What `.gitmodules` gives as the address of the submodule at `path`.
     pub async fn submodule_url(&self, treeish: &Oid, path: &str) -> Result<Option<String>> {
         let Some(bytes) = self.read(treeish, ".gitmodules").await? else { return Ok(None) };
+        if bytes.len() > MAX_FILE_BYTES {
+            Err(io::Error::other(".gitmodules is larger than the limit of 4 MB"))?;
+        }
         // The content goes through a file because git does not skip a byte-order mark when it reads a blob.
         let file = tempfile::NamedTempFile::new()?;
         fs::write(&file, bytes)?;

@@ -1,6 +1,6 @@
 //! Answers questions about commits: refs, ancestry, merges, and the paths that changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Error, Repository, Result};
 use crate::common::ids::Oid;
@@ -15,8 +15,13 @@ pub enum Merged {
 impl Repository {
     /// Whether the repository has this object, and every object that it refers to.
     pub async fn has(&self, oid: &Oid) -> bool {
+        self.has_all(&BTreeSet::from([oid])).await
+    }
+
+    pub async fn has_all(&self, oids: &BTreeSet<&Oid>) -> bool {
         // A fetch that is under way, or was killed, may have stored a commit without its files.
-        let args = ["rev-list", "--quiet", "--objects", "--not", "--all", "--not", "--end-of-options", oid];
+        let mut args = vec!["rev-list", "--quiet", "--objects", "--not", "--all", "--not", "--end-of-options"];
+        args.extend(oids.iter().map(|oid| oid.as_str()));
         self.0.run(&args).await.is_ok()
     }
 

@@ -26,6 +26,7 @@ pub use fetch::Remote;
 pub use history::Merged;
 pub use new_powers::NewPowers;
 pub use powers::Fetched;
+use tokio::sync::Semaphore;
 pub use working_tree::{Affected, WorkingTree};
 
 use crate::{
@@ -38,6 +39,11 @@ use crate::{
 /// is its number of paths, which take some 100 bytes each.
 static TREES: Cache<(PathBuf, Oid), Arc<Tree>> = Cache::new(200_000);
 static CATALOGS: Cache<(PathBuf, Oid, Digest), Arc<Catalog>> = Cache::new(200_000);
+/// Parsed settings, by the entries of the files that they come from. The capacity is in `Config::size`.
+static CONFIGS: Cache<Vec<Option<Oid>>, Result<Arc<Config>, ConfigError>> = Cache::new(4 << 20);
+
+/// Discovery is the step that takes most memory, so only a few repositories go through it at once.
+static DISCOVERIES: Semaphore = Semaphore::const_new(4);
 
 /// The cache weight of a layer, besides the paths of its inputs.
 const LAYER_WEIGHT: usize = 20;
@@ -47,8 +53,9 @@ const LEAST_WEIGHT: usize = 2_000;
 
 /// The longest link that Linux can store.
 const MAX_LINK_BYTES: usize = 4095;
-/// The limit of `read`. That function is for configuration files, which have lower limits of their own.
-const MAX_READ_BYTES: usize = 16 << 20;
+/// A tree can name the same folder many times over, so a few kilobytes can stand for billions of files.
+const MAX_LISTING_BYTES: usize = 48 << 20;
+pub const LISTING_LIMIT: &str = "48 MB for the list of its files and folders, which is some 400,000 of them";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -62,6 +69,8 @@ pub enum Error {
     TimedOut(String),
     #[error("`git {command}` failed: {message}")]
     Failed { command: String, message: String },
+    #[error("the repository is over the limit of {LISTING_LIMIT}")]
+    TooManyFiles,
     #[error("cannot run git: {0}")]
     Spawn(std::io::Error),
     #[error(transparent)]
@@ -90,29 +99,44 @@ impl Repository {
         if let Some(tree) = TREES.get(&key) {
             return Ok(tree);
         }
-        let listing = self.0.run(&["ls-tree", "-r", "-z", "--full-tree", "--end-of-options", treeish]).await?;
+        // Folders are listed too, so that empty ones count against the limit.
+        let args = ["ls-tree", "-r", "-t", "-z", "--full-tree", "--end-of-options", treeish];
+        let listing = self.0.run_within(&args, MAX_LISTING_BYTES).await?.ok_or(Error::TooManyFiles)?;
         let tree = Arc::new(self.with_blobs(move |blobs| read_listing(&listing, blobs)).await??);
         TREES.put(key, tree.clone(), tree.iter().len().max(LEAST_WEIGHT));
         Ok(tree)
     }
 
-    /// The content of a file, if there is one. Links are followed within the tree.
+    /// The content of a file, if there is one. Links are followed within the tree. A file of more than
+    /// `MAX_FILE_BYTES` is cut off one byte after that, and the caller has to refuse it.
     pub async fn read(&self, treeish: &Oid, path: &str) -> Result<Option<Vec<u8>>> {
         let Some(entry) = self.tree(treeish).await?.file(path).cloned() else { return Ok(None) };
-        Ok(Some(self.with_blobs(move |blobs| blobs.read(&entry.oid, MAX_READ_BYTES)).await??))
+        Ok(Some(self.with_blobs(move |blobs| blobs.read(&entry.oid, layers::MAX_FILE_BYTES + 1)).await??))
     }
 
     /// `.terrace.yml`, or the defaults if there is none, with the files of other tools.
-    pub async fn config(&self, treeish: &Oid) -> Result<Result<Config, ConfigError>> {
-        let tool_files = self.tool_files(treeish).await?;
-        let config = match self.read(treeish, Config::PATH).await? {
-            Some(bytes) => Config::parse(&bytes),
-            None if self.tree(treeish).await?.get(Config::PATH).is_some() => {
-                Err(ConfigError { line: 1, message: "it is a link that leads to no file of the repository".into() })
-            }
-            None => Ok(Config::default()),
-        };
-        Ok(config.map(|config| config.with_tool_files(tool_files)))
+    pub async fn config(&self, treeish: &Oid) -> Result<Result<Arc<Config>, ConfigError>> {
+        let tree = self.tree(treeish).await?;
+        if tree.get(Config::PATH).is_some() && tree.file(Config::PATH).is_none() {
+            return Ok(Err(ConfigError {
+                line: 1,
+                message: "it is a link that leads to no file of the repository".into(),
+            }));
+        }
+        let key = Config::paths().map(|path| tree.file(path).map(|entry| entry.oid.clone())).collect();
+        if let Some(config) = CONFIGS.get(&key) {
+            return Ok(config);
+        }
+        let (tool_files, bytes) = (self.tool_files(treeish).await?, self.read(treeish, Config::PATH).await?);
+        let parse = move || Ok(Arc::new(Config::parse(&bytes.unwrap_or_default())?.with_tool_files(tool_files)));
+        let config: Result<_, ConfigError> = tokio::task::spawn_blocking(parse).await.map_err(std::io::Error::other)?;
+        CONFIGS.put(key, config.clone(), config.as_ref().map_or(0, |config| config.size()) + 1_000);
+        Ok(config)
+    }
+
+    /// The id of the empty file, which this also stores.
+    pub async fn empty_blob(&self) -> Result<Oid> {
+        Ok(Oid::new(String::from_utf8_lossy(&self.0.run(&["hash-object", "-w", "--stdin"]).await?).trim()))
     }
 
     /// The files of Atlantis, Digger and Terrateam.
@@ -156,12 +180,14 @@ impl Repository {
         Ok(catalog)
     }
 
-    async fn discover(
+    /// Like `catalog`, for files that need be no commit's. Nothing is cached.
+    pub async fn discover(
         &self,
         tree: Arc<Tree>,
         config: &Config,
         rules: &ServerRules,
     ) -> Result<Result<Catalog, DiscoveryError>> {
+        let _turn = DISCOVERIES.acquire().await;
         let (config, rules) = (config.clone(), rules.clone());
         let found = self.with_blobs(move |blobs| {
             layers::discover(&tree, &config, &rules, &mut |oid| blobs.read(oid, layers::MAX_FILE_BYTES + 1))
@@ -188,6 +214,7 @@ fn read_listing(listing: &[u8], blobs: &mut Blobs) -> std::io::Result<Tree> {
         Some((about.split(' ').next()?, Oid::new(about.rsplit(' ').next()?), path))
     });
     lines
+        .filter(|(mode, ..)| *mode != "040000")
         .map(|(mode, oid, path)| {
             let kind = match mode {
                 "100755" => Kind::Executable,

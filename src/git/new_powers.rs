@@ -33,7 +33,7 @@ impl WorkingTree {
             if analyses.iter().all(|analysis| comparison.knows_all_of(analysis)) {
                 break;
             }
-            let catalog = repository.catalog(&commit, &self.config().await?, &ServerRules::default()).await?;
+            let catalog = repository.catalog(&commit, &*self.config().await?, &ServerRules::default()).await?;
             let (tree, catalog) = (repository.tree(&commit).await?, catalog.unwrap_or_default());
             comparison.add(Known::of(&repository.powers(&tree, catalog.layers(), &nothing).await?));
         }

@@ -95,12 +95,12 @@ impl WorkingTree {
         self.repository.path()
     }
 
-    pub async fn config(&self) -> Result<Config> {
+    pub async fn config(&self) -> Result<Arc<Config>> {
         Ok(self.repository.config(&self.tree).await??)
     }
 
     pub async fn catalog(&self) -> Result<Arc<Catalog>> {
-        let catalog = self.repository.catalog(&self.tree, &self.config().await?, &ServerRules::default()).await??;
+        let catalog = self.repository.catalog(&self.tree, &*self.config().await?, &ServerRules::default()).await??;
         // A plain folder with layers is a repository's export, and one without is the wrong place.
         if catalog.layers().is_empty() {
             self.require_repository()?;
@@ -143,7 +143,7 @@ impl WorkingTree {
         let base = base.with_context(|| format!("`{reference}` shares no history with HEAD; is the clone shallow?"))?;
         // If discovery fails at the merge base, there is nothing to compare with, so every layer is affected.
         let before =
-            self.repository.catalog(&base, &self.config().await?, &ServerRules::default()).await?.unwrap_or_default();
+            self.repository.catalog(&base, &*self.config().await?, &ServerRules::default()).await?.unwrap_or_default();
         let now = self.catalog().await?;
 
         let affected = now.layers().iter().map(|layer| {
@@ -169,7 +169,7 @@ impl WorkingTree {
             paths.iter().filter(is_new).for_each(|path| with_new_files.insert(path, empty.clone()));
             Arc::new(
                 self.repository
-                    .discover(Arc::new(with_new_files), &self.config().await?, &ServerRules::default())
+                    .discover(Arc::new(with_new_files), &*self.config().await?, &ServerRules::default())
                     .await??,
             )
         } else {

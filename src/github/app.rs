@@ -11,7 +11,7 @@ use axum::http::Method;
 use chrono::{DateTime, Utc};
 use jsonwebtoken::EncodingKey;
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use super::{
@@ -105,6 +105,16 @@ pub struct DeliveryPage {
 pub struct Installed {
     pub repo: Repo,
     pub has_issues: bool,
+    pub revision: Revision,
+}
+
+/// What GitHub's list of repositories tells of whether one has changed.
+#[derive(Deserialize, Serialize)]
+pub struct Revision {
+    /// The last push to any branch, in whole seconds.
+    pushed_at: Option<String>,
+    default_branch: Option<String>,
+    private: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -112,6 +122,8 @@ struct RepoBody {
     id: RepoId,
     full_name: String,
     has_issues: Option<bool>,
+    #[serde(flatten)]
+    revision: Revision,
 }
 
 impl App {
@@ -148,9 +160,10 @@ impl App {
     pub async fn repositories(&self, installation_id: InstallationId) -> Result<Vec<Installed>> {
         let (client, _) = self.installation(installation_id);
         let all = client.get_all("/installation/repositories", Some("repositories")).await?;
-        let installed = |RepoBody { id, full_name, has_issues }| Installed {
+        let installed = |RepoBody { id, full_name, has_issues, revision }| Installed {
             repo: Repo { id, installation_id, full_name, account_names: Vec::new() },
             has_issues: has_issues.unwrap_or(true),
+            revision,
         };
         Ok(all.into_iter().map(installed).collect())
     }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Layer, Unread, path};
+use super::{Layer, Unread, module, path};
 use crate::common::ids::{Digest, LayerName, StateKey};
 
 /// The layers of one tree.
@@ -27,6 +27,14 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// Whether an edit to these files, which are no layer's inputs, could give other layers or settings, or needs an
+    /// approval of its own.
+    pub fn may_be_reshaped_by(&self, paths: &BTreeSet<&str>) -> bool {
+        let is_code = |file: &str| module::code_file(path::name(file)).is_some() || file.ends_with(".hcl");
+        paths.iter().any(|file| is_code(file) || self.unread.values.contains_key(*file))
+            || self.layers().iter().flat_map(|layer| layer.settings_files()).any(|file| paths.contains(file))
+    }
+
     /// Takes layers in the order in which they apply.
     pub fn new(layers: Vec<Layer>, notes: Vec<String>) -> Self {
         let (mut seen, mut shared) = (HashSet::new(), HashSet::new());

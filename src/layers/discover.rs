@@ -18,7 +18,7 @@ use super::{
     lints, nearest, order, path, relations,
     roots::{self, Root},
     ruling::{self, Ruling},
-    sources::Sources,
+    sources::{Detail, Sources},
     stacks::Stacks,
     units,
 };
@@ -27,6 +27,9 @@ use crate::common::ids::{LayerName, Oid};
 const MAX_LAYERS: usize = 20_000;
 const MAX_INPUTS: usize = 2_000_000;
 const MAX_STEPS: usize = 100_000_000;
+const MAX_SETTINGS_BYTES: usize = 32 << 20;
+/// A pattern of an `inputs` rule may have to be compiled for each layer.
+const GLOB_STEPS: usize = 500;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DiscoveryError {
@@ -44,9 +47,18 @@ pub enum DiscoveryError {
 #[derive(Default)]
 pub(super) struct Budget {
     steps: usize,
+    settings_bytes: usize,
 }
 
 impl Budget {
+    pub fn copy_settings(&mut self, bytes: usize) -> Result<(), DiscoveryError> {
+        self.settings_bytes += bytes;
+        match self.settings_bytes > MAX_SETTINGS_BYTES {
+            true => Err(DiscoveryError::TooLarge("32 MB of rules, counted once for each layer that they match")),
+            false => Ok(()),
+        }
+    }
+
     pub fn spend(&mut self, steps: usize) -> Result<(), DiscoveryError> {
         self.steps += steps;
         if self.steps > MAX_STEPS { Err(DiscoveryError::TooLarge("work that finding layers may take")) } else { Ok(()) }
@@ -62,7 +74,7 @@ pub fn discover(
 ) -> Result<Catalog, DiscoveryError> {
     let (mut budget, mut notes) = (Budget::default(), Vec::new());
     let (stacks, generated_tree) = Stacks::generate(tree, read, &mut budget, &mut notes)?;
-    let mut sources = Sources::new(&generated_tree, read);
+    let mut sources = Sources::new(&generated_tree, read, Detail::Pruned);
     sources.values = stacks.values.clone();
     let mut roots = roots::find(&mut sources, config, &mut budget, &mut notes)?;
     stacks.replace_sources(&mut roots, |dir| config.ignores(dir));
@@ -71,6 +83,7 @@ pub fn discover(
     // Make the layers that .terrace.yml lists, and for each other root those that the evidence shows.
     let ruling = Ruling::new(config, server);
     let mut layers = listed_layers(&generated_tree, config, &roots, &mut notes);
+    layers.iter().try_for_each(|layer| ruling.spend_on(layer, &mut budget))?;
     let listed: BTreeSet<_> = layers.iter().map(|layer| layer.dir.clone()).collect();
     let folders: BTreeSet<_> = roots.keys().chain(&listed).cloned().collect();
     let surroundings = Surroundings::new(tree, config, folders.iter().map(String::as_str));
@@ -80,6 +93,7 @@ pub fn discover(
         for variant in finder.variants(dir, &mut budget)? {
             let mut layer = variant.to_layer(dir, *root == Root::TerragruntUnit);
             layer.order = variant.project.and_then(|project| declared.order_of(project)).or(layer.order);
+            ruling.spend_on(&layer, &mut budget)?;
             variants.insert(layer.name.clone(), variant);
             layers.push(layer);
         }
@@ -98,13 +112,12 @@ pub fn discover(
     // Apply the rules, and keep each layer's `after` and `inputs` rules for the steps below.
     let mut rules_by_layer = HashMap::new();
     for layer in &mut layers {
-        budget.spend(ruling.rules.iter().map(|rule| rule.selectors.as_ref().map_or(1, |list| list.len())).sum())?;
         let matching = ruling.matching(layer);
         stacks.assign(layer);
         ruling::apply(layer, &matching);
         let after_rule = matching.iter().copied().rfind(|rule| rule.after.is_some());
-        let globs = matching.iter().rev().find_map(|rule| rule.inputs_of(layer)).unwrap_or_default();
-        rules_by_layer.insert(layer.name.clone(), (after_rule, globs));
+        let inputs_rule = matching.iter().copied().rfind(|rule| rule.has_inputs());
+        rules_by_layer.insert(layer.name.clone(), (after_rule, inputs_rule));
     }
     // Take out the Terragrunt units that `exclude` or `skip` excludes.
     let excluded = units::apply_options(&mut layers, &mut sources, &mut budget, &mut notes)?;
@@ -113,7 +126,9 @@ pub fn discover(
     let (mut findings, mut after, mut projects, mut inputs) = (Vec::new(), Vec::new(), Vec::new(), 0);
     for layer in &mut layers {
         layer.own_var_file = own_var_file(layer).filter(|_| layers_in[&layer.dir] > 1);
-        let (after_rule, globs) = rules_by_layer.remove(&layer.name).unwrap_or_default();
+        let (after_rule, inputs_rule) = rules_by_layer.remove(&layer.name).unwrap_or_default();
+        let globs = inputs_rule.and_then(|rule| rule.inputs_of(layer)).unwrap_or_default();
+        budget.spend(globs.len() * GLOB_STEPS)?;
         let variant = variants.remove(&layer.name).unwrap_or_default();
         after.push(after_rule);
         // An `after` rule outranks the order that another tool is told.

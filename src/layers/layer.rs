@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Config, Dependencies, Inputs, Problem, Rules, RunSettings, Stack, Tree, checkout::Checkouts,
+    Config, Dependencies, Inputs, Limit, Problem, Rules, RunSettings, Stack, Tree, checkout::Checkouts,
     evidence::KINDS_OF_EVIDENCE, path, state::Address,
 };
 use crate::common::ids::{Digest, LayerName, StateKey};
@@ -78,6 +78,7 @@ pub enum Fault {
     /// Discovery gave up on this file or folder, so the inputs may be incomplete.
     TooComplex {
         path: String,
+        limit: Limit,
     },
     /// Running processes have different rules for the layer, which cannot be combined.
     PlatformRulesDiffer,
@@ -200,10 +201,7 @@ impl fmt::Display for Fault {
                 f,
                 "the link `{path}` leaves the repository or goes in a circle; point it at a file in the repository"
             ),
-            Self::TooComplex { path } => write!(
-                f,
-                "`{path}` is too large or too deeply nested to tell which files it reads; split it up (the limits are 4 MB for a file and 1 MB for a block)"
-            ),
+            Self::TooComplex { path, limit } => write!(f, "`{path}` {limit}"),
         }
     }
 }

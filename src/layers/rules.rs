@@ -65,6 +65,8 @@ pub struct Rules {
     pub approval_issue: bool,
     /// Whether a public repository shows everyone the values in the layer's plans, errors and logs.
     pub public_plans: bool,
+    /// Whether a slow plan first shows what a plan without the refresh finds.
+    pub preview: bool,
     pub github_environment: Option<String>,
     pub automerge: Option<MergeMethod>,
     pub max_monthly_increase: Option<f64>,
@@ -230,6 +232,7 @@ impl Default for Rules {
             reviewers: Vec::new(),
             approval_issue: false,
             public_plans: false,
+            preview: true,
             github_environment: None,
             automerge: None,
             max_monthly_increase: None,

@@ -1,16 +1,32 @@
 //! Applies the rules of .terrace.yml and of the server to a layer, and tells what they leave for evidence to decide.
 
-use super::{Config, Engine, Layer, Rule, ServerRules, evidence::Variant};
+use super::{Config, DiscoveryError, Engine, Layer, Rule, ServerRules, discover::Budget, evidence::Variant};
+
+/// Each selector is tried on a layer several times in one discovery.
+const SELECTOR_STEPS: usize = 10;
 
 pub struct Ruling<'a> {
     /// The repository's, and then the server's.
     pub rules: Vec<&'a Rule>,
+    /// The `size` of each rule.
+    sizes: Vec<usize>,
     server: &'a ServerRules,
 }
 
 impl<'a> Ruling<'a> {
     pub fn new(config: &'a Config, server: &'a ServerRules) -> Self {
-        Self { rules: config.rules.iter().map(|rule| &rule.value).chain(&server.rules).collect(), server }
+        let rules: Vec<_> = config.rules.iter().map(|rule| &rule.value).chain(&server.rules).collect();
+        Self { sizes: rules.iter().map(|rule| rule.size()).collect(), rules, server }
+    }
+
+    /// Counts the work of matching the rules to a layer, and the settings that they copy into it.
+    pub fn spend_on(&self, layer: &Layer, budget: &mut Budget) -> Result<(), DiscoveryError> {
+        budget.spend(
+            self.rules.iter().map(|rule| rule.selectors.as_ref().map_or(1, |list| list.len())).sum::<usize>()
+                * SELECTOR_STEPS,
+        )?;
+        let matching = self.rules.iter().zip(&self.sizes).filter(|(rule, _)| rule.matches(layer));
+        budget.copy_settings(matching.map(|(_, size)| size).sum())
     }
 
     pub fn matching(&self, layer: &Layer) -> Vec<&'a Rule> {

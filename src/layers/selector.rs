@@ -1,11 +1,12 @@
-//! Matches the words by which rules and commands name layers (`Selector`) and paths (`Glob`), and suggests the nearest
-//! name for a mistyped word.
+//! Matches the words by which rules and commands name layers, and suggests the nearest name for a mistyped word.
 
 use std::{fmt, str::FromStr};
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
-
-use super::{Layer, path};
+use super::{
+    Layer,
+    glob::{Glob, normalize},
+    path,
+};
 
 /// A layer's name, a folder, a glob over either, or an environment. Letter case makes no difference.
 #[derive(Clone)]
@@ -21,6 +22,10 @@ impl Selector {
         let word = if word.trim() == "*" { "**".into() } else { normalize(word).to_lowercase() };
         let glob = word.contains(['*', '?', '[', '{']).then(|| word.parse().ok()).flatten();
         Self { word, glob }
+    }
+
+    pub(super) fn glob(&self) -> Option<&Glob> {
+        self.glob.as_ref()
     }
 
     pub fn matches(&self, layer: &Layer) -> bool {
@@ -53,70 +58,6 @@ impl fmt::Display for Selector {
 impl fmt::Debug for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.word.fmt(f)
-    }
-}
-
-/// A pattern over paths from the repository's root. `*` stays within a folder's name, `**` crosses folders, and `a/**`
-/// covers `a` too.
-#[derive(Clone)]
-pub struct Glob {
-    text: String,
-    set: GlobSet,
-}
-
-impl Glob {
-    pub fn matches(&self, path: &str) -> bool {
-        self.set.is_match(path)
-    }
-
-    /// Whether the glob matches the path or a folder above the path.
-    pub fn covers(&self, path: &str) -> bool {
-        self.matches(path) || path::upwards(path).any(|dir| dir != "." && self.matches(dir))
-    }
-
-    /// The deepest path that all matches of the glob lie within.
-    pub fn base(&self) -> &str {
-        self.text.find(['*', '?', '[', '{', '\\']).map_or(&self.text, |wild| path::parent(&self.text[..wild]))
-    }
-}
-
-impl FromStr for Glob {
-    type Err = String;
-
-    fn from_str(written: &str) -> Result<Self, String> {
-        if written.trim().is_empty() {
-            return Err("a pattern cannot be empty; `**` matches everything".into());
-        }
-        if written.starts_with('!') {
-            return Err(format!("`{written}`: a pattern cannot be negated with `!`"));
-        }
-        let text = normalize(written);
-        let invalid = |error: globset::Error| format!("`{written}` is not a valid pattern: {}", error.kind());
-        let mut set = GlobSetBuilder::new();
-        for pattern in [Some(text), text.strip_suffix("/**")].into_iter().flatten() {
-            set.add(GlobBuilder::new(pattern).literal_separator(true).build().map_err(invalid)?);
-        }
-        Ok(Self { text: text.to_owned(), set: set.build().map_err(invalid)? })
-    }
-}
-
-impl fmt::Display for Glob {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-impl fmt::Debug for Glob {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.text.fmt(f)
-    }
-}
-
-/// Drops the `./`, `/` and final `/` that shells and habits add to a folder's name.
-fn normalize(word: &str) -> &str {
-    match word.trim().trim_start_matches("./").trim_matches('/') {
-        "" if word.contains('/') => ".",
-        word => word,
     }
 }
 

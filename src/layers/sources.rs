@@ -13,12 +13,25 @@ use super::{
 };
 use crate::common::ids::Oid;
 
-/// The parsed files of all repositories. The capacity is in bytes of source text.
-static PARSED: Cache<(Oid, Format), Arc<Source>> = Cache::new(48 << 20);
+/// The parsed files of all repositories, pruned and whole. The capacities are in bytes of memory.
+static PRUNED: Cache<(Oid, Format), Arc<Source>> = Cache::new(MAX_TOTAL_WEIGHT);
+static WHOLE: Cache<(Oid, Format), Arc<Source>> = Cache::new(2 * MAX_WEIGHT_KEPT_WHOLE);
+const MAX_WEIGHT_KEPT_WHOLE: usize = 8 << 20;
 /// The parsed scripts, by the blob and the file's name, which tells the language.
 static SCRIPTS: Cache<(Oid, String), Arc<Script>> = Cache::new(8 << 20);
 
+/// The limits on all files that one discovery reads: on their text, which takes time, and on what is kept of them.
 const MAX_TOTAL_BYTES: usize = 64 << 20;
+const MAX_TOTAL_WEIGHT: usize = 96 << 20;
+
+/// How much of Terraform's code is kept.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// What can lead to a file or a state.
+    Pruned,
+    /// Also `Source::unpruned`.
+    Whole,
+}
 
 pub type ReadBlob<'a> = &'a mut dyn FnMut(&Oid) -> io::Result<Vec<u8>>;
 
@@ -36,11 +49,14 @@ pub struct Sources<'a> {
     pub globs: HashMap<String, Option<globset::GlobMatcher>>,
     /// The size of all files parsed so far, which `MAX_TOTAL_BYTES` limits.
     bytes: usize,
+    /// The memory that they take, which `MAX_TOTAL_WEIGHT` limits.
+    weight: usize,
+    detail: Detail,
     failure: Option<DiscoveryError>,
 }
 
 impl<'a> Sources<'a> {
-    pub fn new(tree: &'a Tree, read: ReadBlob<'a>) -> Self {
+    pub fn new(tree: &'a Tree, read: ReadBlob<'a>, detail: Detail) -> Self {
         Self {
             tree,
             read,
@@ -51,6 +67,8 @@ impl<'a> Sources<'a> {
             values: HashMap::new(),
             globs: HashMap::new(),
             bytes: 0,
+            weight: 0,
+            detail,
             failure: None,
         }
     }
@@ -69,16 +87,15 @@ impl<'a> Sources<'a> {
         if let Some(source) = self.parsed.get(&key) {
             return source.clone();
         }
-        let source = match PARSED.get(&key) {
+        let cache = if self.detail == Detail::Pruned { &PRUNED } else { &WHOLE };
+        let source = match cache.get(&key) {
             Some(source) => source,
             None => {
                 let Some(bytes) = self.read_blob(path, &entry.oid) else { return unreadable() };
-                let source = Arc::new(Source::parse(&bytes, format));
-                PARSED.put(key.clone(), source.clone(), source.bytes + 256);
-                source
+                parse_and_cache(&key, &bytes, self.detail)
             }
         };
-        self.count(source.bytes);
+        self.count(source.bytes, source.weight());
         self.parsed.insert(key, source.clone());
         source
     }
@@ -121,7 +138,7 @@ impl<'a> Sources<'a> {
                 script
             }
         };
-        self.count(script.bytes);
+        self.count(script.bytes, script.bytes);
         self.scripts.insert(key, script.clone());
         Some(script)
     }
@@ -132,10 +149,21 @@ impl<'a> Sources<'a> {
             .ok()
     }
 
-    fn count(&mut self, bytes: usize) {
-        self.bytes += bytes;
+    fn count(&mut self, bytes: usize, weight: usize) {
+        (self.bytes, self.weight) = (self.bytes + bytes, self.weight + weight);
         if self.bytes > MAX_TOTAL_BYTES {
             self.failure = Some(DiscoveryError::TooLarge("64 MB of code"));
+        } else if self.weight > MAX_TOTAL_WEIGHT {
+            self.failure = Some(DiscoveryError::TooLarge(
+                "about a million values in its variables, locals, module calls and data",
+            ));
+        }
+    }
+
+    /// Makes room for the next layer's files, for a caller that keeps nothing of the earlier layers'.
+    pub fn forget_if_half_full(&mut self) {
+        if self.bytes > MAX_TOTAL_BYTES / 2 || self.weight > MAX_TOTAL_WEIGHT / 2 {
+            (self.parsed, self.scripts, self.modules, self.data, self.bytes, self.weight) = Default::default();
         }
     }
 
@@ -150,4 +178,15 @@ impl<'a> Sources<'a> {
         self.modules.insert(key, module.clone());
         module
     }
+}
+
+/// Caches both forms, since a layer that discovery finds changed is next read whole, for its powers.
+fn parse_and_cache(key: &(Oid, Format), bytes: &[u8], detail: Detail) -> Arc<Source> {
+    let whole = Arc::new(Source::parse(bytes, key.1));
+    let pruned = Arc::new(Source { unpruned: Vec::new(), ..Source::clone(&whole) });
+    PRUNED.put(key.clone(), pruned.clone(), pruned.weight());
+    if whole.weight() <= MAX_WEIGHT_KEPT_WHOLE {
+        WHOLE.put(key.clone(), whole.clone(), whole.weight());
+    }
+    if detail == Detail::Pruned { pruned } else { whole }
 }

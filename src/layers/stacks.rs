@@ -17,7 +17,7 @@ use super::{
     path,
     powers::Analysis,
     roots::{DOWNLOADED, Root},
-    sources::{ReadBlob, Sources},
+    sources::{Detail, ReadBlob, Sources},
     state::Address,
 };
 
@@ -67,7 +67,7 @@ impl Stacks {
         let (mut stacks, mut tree) = (Self::default(), Cow::Borrowed(tree));
         let mut pending = stacks.deployed(&tree, read, budget)?;
         for _ in 0..MAX_DEPTH {
-            let (mut sources, mut components) = (Sources::new(&tree, &mut *read), Vec::new());
+            let (mut sources, mut components) = (Sources::new(&tree, &mut *read, Detail::Pruned), Vec::new());
             sources.values = stacks.values.clone();
             for (dir, from) in std::mem::take(&mut pending) {
                 let (found, findings) = evaluate(&dir, &mut sources, budget)?;
@@ -108,7 +108,7 @@ impl Stacks {
             |dir: &&str| path::segments(dir).any(|name| NOT_DEPLOYED.contains(&name) || DOWNLOADED.contains(&name));
         let files = tree.iter().map(|(file, _)| &**file).filter(|file| path::name(file) == STACK_FILE);
         let mut dirs = Vec::from_iter(files.map(path::parent).filter(|dir| !is_skipped(dir)));
-        let mut sources = Sources::new(tree, read);
+        let mut sources = Sources::new(tree, read, Detail::Pruned);
         for dir in &dirs {
             self.sources.extend(evaluate(dir, &mut sources, budget)?.0.into_iter().filter_map(|it| it.source));
         }

@@ -13,6 +13,10 @@ use pattern::Pattern;
 
 use crate::common::ids::Digest;
 
+/// GitHub's own limit.
+const MAX_BYTES: usize = 3 << 20;
+const MAX_LINES: usize = 100_000;
+
 #[derive(Clone, Debug, Default)]
 pub struct CodeOwners {
     lines: Vec<(Pattern, Line)>,
@@ -20,6 +24,10 @@ pub struct CodeOwners {
     pub problems: Vec<String>,
     /// The hash of the file. None if the repository has no CODEOWNERS.
     pub digest: Option<Digest>,
+    /// The length of the file's text.
+    pub bytes: usize,
+    /// Why the file was not read, with the fix. Nobody can then say who owns what, so nothing may be applied.
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,16 +42,27 @@ impl CodeOwners {
     /// Where GitHub looks for the file. Only the first that exists is read.
     pub const LOCATIONS: [&str; 3] = [".github/CODEOWNERS", "CODEOWNERS", "docs/CODEOWNERS"];
 
-    /// GitHub ignores a CODEOWNERS file over 3 MB. Terrace reads such a file all the same, since ignoring the file
-    /// would leave every path without owners.
+    /// Reads the whole file, or none of it: a later line outranks the earlier ones.
     pub fn parse(bytes: &[u8]) -> Self {
-        let mut file = Self { digest: Some(Digest::of([bytes])), ..Self::default() };
+        let unread = Self { digest: Some(Digest::of([bytes])), ..Self::default() };
+        let refused = |limit: &str| {
+            let refusal =
+                format!("CODEOWNERS is over the limit of {limit}; shorten it with patterns for whole folders");
+            Self { refusal: Some(refusal), ..unread.clone() }
+        };
+        if bytes.len() > MAX_BYTES {
+            return refused("3 MB, above which GitHub ignores it too");
+        }
+        let mut file = Self { bytes: bytes.len(), ..unread.clone() };
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
             match parse_line(line) {
                 Ok(Some((pattern, owners))) => file.lines.push((pattern, Line { number, owners })),
                 Ok(None) => {}
                 Err(why) => file.problems.push(format!("line {number} is skipped: {why}")),
+            }
+            if file.lines.len() + file.problems.len() > MAX_LINES {
+                return refused("100,000 patterns");
             }
         }
         file

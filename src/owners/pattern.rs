@@ -21,7 +21,8 @@ impl Pattern {
         let (mut segments, mut segment, mut chars) = (Vec::new(), Vec::new(), line.chars());
         while let Some(c) = chars.next() {
             match c {
-                '/' => segments.push(std::mem::take(&mut segment)),
+                // Spare capacity is dropped, since it would outweigh a short name.
+                '/' => segments.push(Vec::from(std::mem::take(&mut segment).into_boxed_slice())),
                 '*' if segment.ends_with(&[Step::AnyNumber, Step::AnyNumber]) => return Err("`***` is not a pattern"),
                 '*' => segment.push(Step::AnyNumber),
                 '?' => segment.push(Step::One(None)),

@@ -15,7 +15,7 @@ use super::{
     facts::Inquiry,
     gates::{environment, self_approval, teams},
     output::{notifications, summary},
-    runs::{applies, expiry, locks, plans, requests, results, settle},
+    runs::{applies, expiry, locks, plans, previews, requests, results, settle},
     scope::{Scope, lifecycle, on_branch, open_pull, pushes, readers, rediscovery},
     view::{LayerView, View},
 };
@@ -95,6 +95,8 @@ pub fn decide(change: &Change, ledger: &Ledger, facts: &Facts) -> Result<Decisio
     // The applies that have just started have outdated the plans of the layers after them.
     passes.run(expiry::expired_plans);
     passes.run(plans::due_plans);
+    // After the commands and reviews, which were given for the plan that a preview would replace.
+    passes.run(previews::new_previews);
     passes.draft.ledger.assign_pending_changes();
 
     let mut report = summary::report(passes.view());

@@ -33,6 +33,7 @@ pub use edits::{
 };
 pub use facts::*;
 pub use output::{action::*, audit::*, blockers::*, effects::*, report::*};
+pub use scope::trust::may_read_code;
 pub use state::{
     AffectedChanges, BrokenBranch, Change, ChangeKey, Freeze, LastApply, LayerRecord, Ledger, Lock, LockEnd, RepoState,
     RequestKind, Successor,

@@ -17,12 +17,12 @@ use super::{
     merges::KnownMerges,
 };
 use crate::{
-    common::ids::{Digest, IssueNumber, Oid},
+    common::ids::{Digest, IssueNumber, Oid, Repo},
     github,
     layers::{self, Catalog},
     policy::{self, Branch, DiscoveryFailure, EarlierRules, Ledger, Snapshot},
     run::Source,
-    server::code::Code,
+    server::{Server, code::Code},
     store::{self, pushes::Push, tasks::Task},
 };
 
@@ -34,6 +34,12 @@ pub(super) struct BranchUpdate {
     merged: BTreeSet<IssueNumber>,
     /// The ids of the pushes whose pushers are now in the ledger.
     pub counted: Vec<i64>,
+}
+
+/// The hash of all but the code that decides which layers a repository has: the platform's rules, and the edition of
+/// discovery.
+pub(super) fn platform_rules_digest(server: &Server, repo: &Repo) -> Digest {
+    Digest::of([&*format!("{:?}", server.platform.rules_for(repo)), layers::EDITION])
 }
 
 impl Reconciler<'_> {
@@ -131,8 +137,7 @@ impl Reconciler<'_> {
         // The default branch goes last, so that its commits find the layers whose settings they change on the others.
         branches.sort_by_key(|(name, ..)| **name == default);
 
-        let platform_rules = format!("{:?}", self.server.platform.rules_for(&self.repo));
-        let platform_rules = Some(Digest::of([&*platform_rules, layers::EDITION]));
+        let platform_rules = Some(platform_rules_digest(self.server, &self.repo));
         let old = &self.ledger.repo;
         let same_rules = old.tips.get(&old.default_branch) == Some(rules) && old.platform_rules == platform_rules;
         update.ledger.repo.platform_rules = platform_rules;

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
 
-use super::{Reconciler, edits::Merge};
+use super::{Reconciler, edits::Merge, untrusted::Trust};
 use crate::{
     common::ids::{Digest, Oid},
     git,
@@ -19,13 +19,13 @@ use crate::{
     server::code::{self, CodeError},
 };
 
-/// Parsed CODEOWNERS files, by the id of their blob.
-static OWNERS: Cache<Oid, Arc<CodeOwners>> = Cache::new(64);
+/// Parsed CODEOWNERS files, by the id of their blob. The capacity is in bytes of their text.
+static OWNERS: Cache<Oid, Arc<CodeOwners>> = Cache::new(2 << 20);
 
 /// The files that each pull request changes, up to so many paths in all.
 static OWN_FILES: Cache<Source, OwnFiles> = Cache::new(20_000);
 
-type OwnFiles = Arc<BTreeMap<String, Digest>>;
+pub(super) type OwnFiles = Arc<BTreeMap<String, Digest>>;
 
 /// Whether a fetch failed because GitHub no longer has the commit, as after a force-push.
 pub(super) fn is_gone(error: &anyhow::Error) -> bool {
@@ -67,12 +67,12 @@ impl Reconciler<'_> {
             return Ok(owners);
         }
         let owners = Arc::new(self.git.code_owners(id).await?.map(|(_, owners)| owners).unwrap_or_default());
-        OWNERS.put(blob.clone(), owners.clone(), 1);
+        OWNERS.put(blob.clone(), owners.clone(), owners.bytes + 256);
         Ok(owners)
     }
 
     /// The code that a change would apply. `pull` is the change's pull request, if it is one.
-    pub async fn code(&self, key: ChangeKey, pull: Option<&Pull>, change: &Change) -> Result<Code> {
+    pub async fn code(&self, key: ChangeKey, pull: Option<&Pull>, change: &Change, trust: Trust) -> Result<Code> {
         let repo_state = &self.ledger.repo;
         let own_records = || {
             let holder = |number| Some(number) == key.pull();
@@ -88,7 +88,10 @@ impl Reconciler<'_> {
         };
         let head = pull.filter(|pull| pull.state == PullState::Open).map(|pull| pull.head.clone());
         if let Some(broken) = &repo_state.broken {
-            return self.broken_code(branch, head, broken).await;
+            return match trust {
+                Trust::Trusted => self.broken_code(branch, head, broken).await,
+                Trust::Untrusted => Ok(empty(branch, &broken.tip, Some(Stop::Untrusted))),
+            };
         }
         let rules = repo_state.tips.get(&repo_state.default_branch).context("the repository has no default branch")?;
         let Some(tip) = repo_state.tips.get(branch) else { return Ok(empty(branch, rules, None)) };
@@ -105,8 +108,10 @@ impl Reconciler<'_> {
             owners: self.owners(&base).await?,
             ..empty(branch, tip, None)
         };
-        if head.is_some() {
-            self.merge_into(&mut code, &base.tree, Source { head, ..at_tip }).await?;
+        match trust {
+            _ if head.is_none() => {}
+            Trust::Trusted => self.merge_into(&mut code, &base.tree, Source { head, ..at_tip }).await?,
+            Trust::Untrusted => self.estimate_into(&mut code, &base.tree, Source { head, ..at_tip }).await?,
         }
         for state in change.states().chain(own_records().map(|(state, _)| state)) {
             let known = code.catalog.by_state(state).or(code.base.by_state(state)).is_some();
@@ -118,7 +123,7 @@ impl Reconciler<'_> {
                 code.removed_layers.insert(state.clone(), RemovedLayer { source, catalog: old.catalog.clone(), layer });
             }
         }
-        if let Some(source) = change.source_to_rediscover() {
+        if let Some(source) = change.source_to_rediscover().filter(|_| trust == Trust::Trusted) {
             code.rediscovered = self.load_if_possible(source).await?.map(|old| old.catalog.clone());
         }
         Ok(code)
@@ -140,6 +145,9 @@ impl Reconciler<'_> {
             code.edits_rules = code.stop.is_none();
         } else if settings_blobs(base) != settings_blobs(&merged.tree) {
             code.stop = self.check_rules(&merged.tree_id, &merged.tree_id).await?;
+        }
+        if code.stop.is_none() && owners_blob(base) != owners_blob(&merged.tree) {
+            code.stop = self.owners(&merged).await?.refusal.clone().map(Stop::Discovery);
         }
         if code.stop.is_none() {
             let merge = Merge { source: &code.source, base, merged: &merged.tree, merged_id: &merged.tree_id };
@@ -222,6 +230,7 @@ fn empty(branch: &str, tip: &Oid, stop: Option<Stop>) -> Code {
         stop,
         edits_rules: false,
         edits: Vec::new(),
+        likely_layers: Vec::new(),
     }
 }
 

@@ -27,6 +27,8 @@ use crate::{
 /// With the waits between them, these retries take 3 and 15 seconds.
 const RETRIES_FOR_UNKNOWN_ACCESS: i32 = 2;
 const RETRIES_FOR_A_COMMAND: i32 = 4;
+/// How many open pull requests of a layer, the most recently active, are planned again as soon as they are out of date.
+const RECENT_PULLS: i64 = 5;
 /// The longest time for which a change that waits or fails is left alone.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
@@ -51,7 +53,12 @@ impl Reconciler<'_> {
             cached.answers.forget_volatile();
         }
 
-        let code = self.code(due.key, cached.pull.as_ref(), &change).await?;
+        let (commands, idle_on) = match due.needs_refresh {
+            true => (store::commands::load(db, due.id, &due.commands).await?, BTreeSet::new()),
+            false => (Vec::new(), store::changes::states_with_newer_pulls(db, due.id, RECENT_PULLS).await?),
+        };
+        let trust = self.trust(due.key, &change, &commands, &mut cached).await?;
+        let code = self.code(due.key, cached.pull.as_ref(), &change, trust).await?;
         let mut facts = Facts {
             key: due.key,
             now: Utc::now(),
@@ -73,11 +80,8 @@ impl Reconciler<'_> {
             restarted_at: stored.restarted_at,
             queue_commit: stored.queue_commit.map(Oid::from),
             code,
-            commands: if due.needs_refresh {
-                store::commands::load(db, due.id, &due.commands).await?
-            } else {
-                Vec::new()
-            },
+            idle_on,
+            commands,
             runs: self.progress(&change).await?,
             published_at,
             answers: cached.answers,
@@ -88,7 +92,10 @@ impl Reconciler<'_> {
         let decision = loop {
             match policy::decide(&change, &self.ledger, &facts) {
                 Ok(decision) => break decision,
-                Err(Undecided::Ask(questions)) => self.answer(questions, &mut facts).await?,
+                Err(Undecided::Ask(questions)) => {
+                    let commit = facts.pull.as_ref().map_or(&facts.code.source.base, |pull| &pull.head);
+                    self.answer(questions, due.key, commit, &mut facts.answers).await?;
+                }
                 Err(Undecided::ReadAfresh) => return Ok(store::changes::request_refresh(db, due.id).await?),
             }
         };
@@ -113,8 +120,11 @@ impl Reconciler<'_> {
         let runs = store::runs::progress(&self.server.db, &change.awaited_runs()).await?;
         let progress = |run: store::runs::Progress| match run.outcome {
             Some(outcome) => (run.id, Progress::Ended { outcome, started_at: run.started_at.unwrap_or_default() }),
-            None if run.started => (run.id, run.awaited_lock.map_or(Progress::Running, Progress::AwaitsStateLock)),
-            None => (run.id, Progress::Queued),
+            None if !run.started => (run.id, Progress::Queued),
+            None => match run.preview {
+                Some(preview) => (run.id, Progress::Previewed(preview.into())),
+                None => (run.id, run.awaited_lock.map_or(Progress::Running, Progress::AwaitsStateLock)),
+            },
         };
         Ok(runs.into_iter().map(progress).collect())
     }

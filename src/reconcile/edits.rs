@@ -90,7 +90,7 @@ impl Reconciler<'_> {
             if !self.fetch_commit(tip).await? {
                 continue;
             }
-            let before = self.catalog_by(tip, &self.config_or_default(in_force).await?).await?;
+            let before = self.catalog_by(tip, &*self.config_or_default(in_force).await?).await?;
             let after = self.catalog_by(tip, edited).await?;
             let [old, new] = [&before, &after].map(|catalog| Rulebook { catalog, owners: &code.owners });
             let deploys_from_there = |effect: &LayerEffect| {
@@ -109,14 +109,14 @@ impl Reconciler<'_> {
             Some(last_working) if self.fetch_commit(last_working).await? => {
                 self.config_or_default(last_working).await?
             }
-            _ => Config::default(),
+            _ => Arc::default(),
         };
         let catalog = self.catalog_by(merge.merged_id, &config).await?;
         let own_files = self.own_files(merge.source, merge.base, merge.merged).await?;
         self.edits(&Code { base: catalog.clone(), catalog, own_files, ..code.clone() }, merge).await
     }
 
-    async fn config_or_default(&self, tree: &Oid) -> Result<Config> {
+    async fn config_or_default(&self, tree: &Oid) -> Result<Arc<Config>> {
         Ok(self.git.config(tree).await?.unwrap_or_default())
     }
 

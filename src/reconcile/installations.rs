@@ -1,26 +1,25 @@
-//! Keeps the list of repositories in step with the App's installations, even if a webhook was never delivered.
+//! The survey, which makes up for webhooks that were never delivered. It keeps the list of repositories in step with
+//! the App's installations, and has the repositories fetched that have changed.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
 
+use super::branches::platform_rules_digest;
 use crate::{
+    common::ids::{Digest, RepoId},
     github::{self, Installed},
     server::Server,
-    store::{
-        self,
-        tasks::{Claim, Task},
-    },
+    store::{self, tasks::Task},
 };
 
-/// Retries come 30 seconds apart, so this many take as long as the usual interval between two runs of this task.
-const TRIES_PER_INTERVAL: u32 = 30;
+/// GitHub gives the time of a repository's last push in whole seconds.
+const PUSH_TIME_RESOLUTION: Duration = Duration::from_secs(1);
 
-/// Registers the repositories that the App is installed on, and marks the others as uninstalled. Also has the branches
-/// of every repository with layers read afresh, in case a push was never delivered. Most retries skip that part, which
-/// would otherwise use up the rate limit.
-pub async fn sync_installations(server: &Server, claim: &Claim) -> Result<()> {
-    let reads_afresh = claim.failures.is_multiple_of(TRIES_PER_INTERVAL);
+/// Registers the repositories that the App is installed on, and marks the others as uninstalled. One call lists a
+/// hundred repositories, and an idle one costs nothing more.
+pub async fn sync_installations(server: &Server) -> Result<()> {
+    let (surveyed, mut changed) = (BTreeMap::from_iter(store::repos::surveyed(&server.db).await?), Vec::new());
     let mut unavailable = 0;
     let app = server.github().await;
     let owner = &app.identity().await?.owner;
@@ -38,7 +37,7 @@ pub async fn sync_installations(server: &Server, claim: &Claim) -> Result<()> {
                 continue;
             }
         };
-        for Installed { repo, .. } in repos {
+        for Installed { repo, revision, .. } in repos {
             let repo = account_names.complete(repo);
             if !server.settings.serves(&repo, owner) {
                 continue;
@@ -52,16 +51,30 @@ pub async fn sync_installations(server: &Server, claim: &Claim) -> Result<()> {
                     repo.account(),
                 );
             }
-            if store::repos::register(&mut *tx, &repo).await?
-                || (reads_afresh && store::layers::any(&mut *tx, repo.id).await?)
-            {
-                store::repos::request_refresh(&mut *tx, repo.id).await?;
+            if store::repos::register(&mut *tx, &repo).await? {
                 store::tasks::schedule(&mut *tx, Task::Reconcile(repo.id)).await?;
             }
             tx.commit().await?;
+            let found = Digest::of([&*serde_json::to_string(&revision)?, &platform_rules_digest(server, &repo)]);
+            changed.extend((surveyed.get(&repo.id) != Some(&found)).then_some((repo.id, found)));
         }
     }
     store::repos::uninstall(&server.db, &Vec::from_iter(gone.into_keys())).await?;
+    request_refreshes(server, &changed).await?;
     ensure!(unavailable == 0, "{unavailable} of the installations could not be listed");
+    Ok(())
+}
+
+async fn request_refreshes(server: &Server, changed: &[(RepoId, Digest)]) -> Result<()> {
+    // A further push in the same second would never change the listing, so the fetch has to come after that second.
+    if !changed.is_empty() {
+        tokio::time::sleep(PUSH_TIME_RESOLUTION).await;
+    }
+    for (repo, found) in changed {
+        let mut tx = server.db.begin().await?;
+        store::repos::mark_surveyed(&mut *tx, *repo, found).await?;
+        store::tasks::schedule(&mut *tx, Task::Reconcile(*repo)).await?;
+        tx.commit().await?;
+    }
     Ok(())
 }

@@ -25,6 +25,7 @@ mod pushers;
 mod questions;
 mod retry;
 mod stacks;
+mod untrusted;
 
 use std::collections::BTreeSet;
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{Reconciler, code::is_gone};
 use crate::{
     common::ids::{IssueNumber, Oid},
-    git::Merged,
+    git::{self, Merged},
     policy::{Pull, PullState, Push},
     store,
 };
@@ -58,6 +58,11 @@ impl Reconciler<'_> {
     async fn pushed_paths(&self, push: &store::pushes::Push, base: &Oid) -> Result<Option<BTreeSet<String>>> {
         if !self.fetch_commit(&push.after).await? {
             return Ok(None);
+        }
+        // Git would hold the whole difference in memory, however many files it has.
+        match self.git.tree(&push.after).await {
+            Err(git::Error::TooManyFiles) => return Ok(None),
+            tree => drop(tree?),
         }
         let own = self.own_paths(&push.after, base).await?;
         // A branch that was made with no commit of its own holds nobody's work.

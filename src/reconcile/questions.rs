@@ -10,7 +10,7 @@ use super::Reconciler;
 use crate::{
     common::ids::{IssueNumber, Oid},
     github,
-    policy::{Answers, Facts, Lookup, Question},
+    policy::{Answers, ChangeKey, Lookup, Question},
 };
 
 /// How many calls to GitHub are under way at a time.
@@ -20,15 +20,20 @@ const AT_ONCE: usize = 8;
 type Answer = Box<dyn FnOnce(&mut Answers) + Send>;
 
 impl Reconciler<'_> {
-    /// Adds GitHub's answers to `facts`.
-    pub async fn answer(&self, questions: BTreeSet<Question>, facts: &mut Facts) -> Result<()> {
-        let commit = facts.pull.as_ref().map_or(&facts.code.source.base, |pull| &pull.head);
+    /// Adds GitHub's answers to `known`. The questions are about the change `key` at `commit`.
+    pub async fn answer(
+        &self,
+        questions: BTreeSet<Question>,
+        key: ChangeKey,
+        commit: &Oid,
+        known: &mut Answers,
+    ) -> Result<()> {
         // The policy asks about issues and threads only where there is a pull request.
-        let number = facts.key.pull().unwrap_or(IssueNumber(0));
+        let number = key.pull().unwrap_or(IssueNumber(0));
         let calls: Vec<_> = questions.into_iter().map(|question| self.look_up(question, number, commit)).collect();
         let answers: Vec<Answer> = stream::iter(calls).buffer_unordered(AT_ONCE).try_collect().await?;
         for answer in answers {
-            answer(&mut facts.answers);
+            answer(known);
         }
         Ok(())
     }

@@ -71,6 +71,9 @@ pub struct RunSpec {
     pub removed_in: Option<Source>,
     #[serde(default, skip_serializing_if = "GoAheads::is_empty")]
     pub go_aheads: GoAheads,
+    /// For a plan: whether the worker is also to plan without the refresh, if the plan turns out to be slow.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_preview: bool,
 }
 
 /// What a run may run, read or reach, besides what the default branch's code could.
@@ -92,7 +95,16 @@ impl RunSpec {
     pub fn new(layer: &Layer, source: &Source, job: Job) -> Self {
         let (dir, environment) = (layer.dir.clone(), layer.environment.clone());
         let (layer, source) = (layer.name.clone(), source.clone());
-        Self { layer, dir, environment, source, job, removed_in: None, go_aheads: GoAheads::default() }
+        Self {
+            layer,
+            dir,
+            environment,
+            source,
+            job,
+            removed_in: None,
+            go_aheads: GoAheads::default(),
+            wants_preview: false,
+        }
     }
 }
 

@@ -37,6 +37,8 @@ impl PlanSummary {
 pub enum Caution {
     /// The state holds nothing. That is right for a new layer, and also how a slip in a backend's key looks.
     EmptyState,
+    /// These resources were changed or deleted outside the engine, and the plan undoes that.
+    UndoesDrift { addresses: Vec<String> },
     /// The plan keeps the token that a data source of this type fetched, and the apply has other credentials.
     KeepsPlanToken { data_source: String, ephemeral_resource: Option<String> },
     /// The plan keeps its own value of this input variable, and the apply's credentials have another.

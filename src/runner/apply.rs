@@ -50,9 +50,15 @@ impl SavedPlan {
         self.manifest.mode == Mode::Destroy
     }
 
+    /// The repository's files that the bundle lacks. `unpack` takes them from [`Workspace::left_out_files`], as far as
+    /// they are there.
+    pub fn left_out(&self) -> &[String] {
+        &self.manifest.left_out
+    }
+
     pub async fn unpack(self, workspace: Workspace) -> Result<Restored, Error> {
-        let Self { manifest, bundle } = self;
-        let plan = workspace.visit(move |run| bundle::unpack(&bundle, run)).await;
+        let (Self { manifest, bundle }, left_out) = (self, workspace.left_out_files());
+        let plan = workspace.visit(move |run| bundle::unpack(&bundle, run, &left_out)).await;
         let plan = plan.and_then(|plan| workspace.give(SEALED, &plan)).context("The saved plan cannot be unpacked")?;
         Ok(Restored { workspace, manifest, plan })
     }

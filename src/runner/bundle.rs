@@ -3,7 +3,7 @@
 //! made.
 
 use std::{
-    fs::Metadata,
+    fs::{self, Metadata},
     io::{self, Read, Write},
     os::unix::fs::MetadataExt as _,
     path::{Path, PathBuf},
@@ -23,13 +23,15 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::{
     extra_arguments::UnitArguments, files::open_plain, init::StatePresence, mask::Secrets, planfile::SavedVariables,
-    versions::Selection,
+    unread_files::UnreadFiles, versions::Selection,
 };
 use crate::layers::{Mode, RunSettings};
 
 pub const FORMAT: u32 = 1;
 /// The PAX extension that holds a file's time with its fraction.
 const EXACT_TIME: &str = "mtime";
+/// The PAX extension that marks an empty entry as standing for this file of the repository.
+const LEFT_OUT: &str = "TERRACE.left-out";
 const PACKED_LIMIT: usize = 256 << 20;
 const UNPACKED_LIMIT: u64 = 2 << 30;
 
@@ -62,6 +64,9 @@ pub struct Manifest {
     /// Whether those are all the sensitive values that the state will have after the apply.
     #[serde(default)]
     pub has_all_secrets: bool,
+    /// The repository's files that the bundle may have only an empty entry for.
+    #[serde(default)]
+    pub left_out: Vec<String>,
 }
 
 /// The format alone is read first, so that a manifest of another format gets a clear error.
@@ -72,7 +77,13 @@ struct Versioned {
 
 /// Packs the folder `run`. Follows no link, and leaves out sockets, pipes and devices. Of the providers, it takes only
 /// those in `own_providers`, which the applying worker could not get by itself.
-pub fn pack(run: &Path, manifest: &Manifest, plan: &[u8], own_providers: &[PathBuf]) -> io::Result<Vec<u8>> {
+pub fn pack(
+    run: &Path,
+    manifest: &Manifest,
+    plan: &[u8],
+    own_providers: &[PathBuf],
+    unread: &UnreadFiles,
+) -> io::Result<Vec<u8>> {
     let mut tar = Builder::new(zstd::Encoder::new(Capped(Vec::new()), 3)?);
     for (name, content) in [("manifest.json", &serde_json::to_vec(manifest)?[..]), ("plan", plan)] {
         tar.append_data(&mut header(EntryType::Regular, 0o600, content.len() as u64), name, content)?;
@@ -82,27 +93,29 @@ pub fn pack(run: &Path, manifest: &Manifest, plan: &[u8], own_providers: &[PathB
     while let Some(entry) = walk.next() {
         let entry = entry?;
         let (kind, name) = (entry.file_type(), entry.path().strip_prefix(run).map_err(io::Error::other)?);
-        if is_left_out(&entry, own_providers) {
+        if is_never_saved(&entry, own_providers) {
             if kind.is_dir() {
                 walk.skip_current_dir();
             }
         } else if kind.is_dir() {
             tar.append_data(&mut header(EntryType::Directory, 0o755, 0), name, io::empty())?;
         } else if kind.is_symlink() {
-            append_exact_time(&mut tar, &entry.metadata()?)?;
+            append_extensions(&mut tar, &entry.metadata()?, None)?;
             tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), name, entry.path().read_link()?)?;
         } else if kind.is_file() {
             let file = open_plain(entry.path())?;
             let found = file.metadata()?;
-            unpacked += found.len();
+            let original = unread.original_of(name, entry.path())?;
+            let size = if original.is_some() { 0 } else { found.len() };
+            unpacked += size;
             if unpacked > UNPACKED_LIMIT {
                 return Err(too_large(format!("{} GiB", UNPACKED_LIMIT >> 30)));
             }
-            let mut header = header(EntryType::Regular, found.mode() & 0o777, found.len());
+            let mut header = header(EntryType::Regular, found.mode() & 0o777, size);
             header.set_mtime(found.mtime().unsigned_abs());
-            append_exact_time(&mut tar, &found)?;
+            append_extensions(&mut tar, &found, original)?;
             // A file that shrinks meanwhile must not shift the entries after it.
-            let mut content = file.chain(io::repeat(0)).take(found.len());
+            let mut content = file.chain(io::repeat(0)).take(size);
             tar.append_data(&mut header, name, &mut content)?;
         }
     }
@@ -111,13 +124,20 @@ pub fn pack(run: &Path, manifest: &Manifest, plan: &[u8], own_providers: &[PathB
 
 /// A tar header has whole seconds. Terragrunt copies a unit's source anew, over what the plan's hooks made, if a file's
 /// time differs by a microsecond.
-fn append_exact_time(tar: &mut Builder<impl Write>, file: &Metadata) -> io::Result<()> {
-    tar.append_pax_extensions([(EXACT_TIME, format!("{}.{:09}", file.mtime(), file.mtime_nsec()).as_bytes())])
+fn append_extensions(tar: &mut Builder<impl Write>, file: &Metadata, left_out: Option<&str>) -> io::Result<()> {
+    let time = format!("{}.{:09}", file.mtime(), file.mtime_nsec());
+    let extensions = [(EXACT_TIME, &*time)].into_iter().chain(left_out.map(|path| (LEFT_OUT, path)));
+    tar.append_pax_extensions(extensions.map(|(key, value)| (key, value.as_bytes())))
+}
+
+fn extension(entry: &mut Entry<impl Read>, key: &str) -> Option<String> {
+    let extension = entry.pax_extensions().ok()??.flatten().find(|extension| extension.key() == Ok(key))?;
+    extension.value().ok().map(str::to_owned)
 }
 
 fn exact_time(entry: &mut Entry<impl Read>) -> Option<TimeSpec> {
-    let extension = entry.pax_extensions().ok()??.flatten().find(|extension| extension.key() == Ok(EXACT_TIME))?;
-    let (seconds, nanoseconds) = extension.value().ok()?.split_once('.')?;
+    let time = extension(entry, EXACT_TIME)?;
+    let (seconds, nanoseconds) = time.split_once('.')?;
     Some(TimeSpec::new(seconds.parse().ok()?, nanoseconds.parse().ok()?))
 }
 
@@ -152,21 +172,36 @@ pub fn manifest(bundle: &[u8]) -> anyhow::Result<Manifest> {
     Ok(serde_json::from_str(&text)?)
 }
 
-/// Unpacks the run's files into `run`, and gives the plan file.
-pub fn unpack(bundle: &[u8], run: &Path) -> io::Result<Vec<u8>> {
+/// Unpacks the run's files into `run`, and gives the plan file. The files that the bundle has left out are taken from the
+/// folder `left_out`, which is then removed. One that is not there is missing afterwards, and not empty.
+pub fn unpack(bundle: &[u8], run: &Path, left_out: &Path) -> io::Result<Vec<u8>> {
     let mut tar = Archive::new(zstd::Decoder::new(bundle)?);
     let mut plan = Vec::new();
     for (index, entry) in tar.entries()?.enumerate().skip(1) {
         let mut entry = entry?;
         if index == 1 {
             entry.read_to_end(&mut plan)?;
+            continue;
+        }
         // `unpack_in` refuses a path that leads outside, also by way of a link.
-        } else if entry.unpack_in(run)?
-            && let Some(time) = exact_time(&mut entry)
-        {
-            utimensat(AT_FDCWD, &run.join(entry.path()?), &time, &time, UtimensatFlags::NoFollowSymlink)?;
+        if !entry.unpack_in(run)? {
+            continue;
+        }
+        let path = run.join(entry.path()?);
+        if let Some(original) = extension(&mut entry, LEFT_OUT).map(|original| left_out.join(original)) {
+            let permissions = path.metadata()?.permissions();
+            fs::remove_file(&path)?;
+            if !original.is_file() {
+                continue;
+            }
+            fs::copy(original, &path)?;
+            fs::set_permissions(&path, permissions)?;
+        }
+        if let Some(time) = exact_time(&mut entry) {
+            utimensat(AT_FDCWD, &path, &time, &time, UtimensatFlags::NoFollowSymlink)?;
         }
     }
+    let _ = fs::remove_dir_all(left_out);
     Ok(plan)
 }
 
@@ -187,7 +222,7 @@ pub fn working_dirs_of(dir: &Path) -> Vec<PathBuf> {
 }
 
 /// Whether this file or folder stays out of the bundle.
-fn is_left_out(entry: &DirEntry, own_providers: &[PathBuf]) -> bool {
+fn is_never_saved(entry: &DirEntry, own_providers: &[PathBuf]) -> bool {
     let (name, path) = (entry.file_name(), entry.path());
     let is_provider = path.ancestors().any(|folder| folder.ends_with(".terraform/providers"));
     let is_own_provider = || own_providers.iter().any(|own| own.starts_with(path) || path.starts_with(own));

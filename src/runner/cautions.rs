@@ -18,9 +18,16 @@ pub enum ApplyCredentials {
     },
 }
 
-/// Warns of an empty state, and of the ways in which the apply would not get what its own credentials provide.
-pub(super) fn about(plan: &Plan, apply_credentials: &ApplyCredentials) -> Vec<Caution> {
+/// Warns of an empty state, of drift that the plan undoes, and of the ways in which the apply would not get what its own
+/// credentials provide.
+pub(super) fn about(
+    plan: &Plan,
+    apply_credentials: &ApplyCredentials,
+    mask_address: impl Fn(&str) -> String,
+) -> Vec<Caution> {
     let mut cautions = Vec::from_iter(plan.state_is_empty.then_some(Caution::EmptyState));
+    let addresses: Vec<_> = plan.undone_drift.iter().map(|address| mask_address(address)).collect();
+    cautions.extend((!addresses.is_empty()).then_some(Caution::UndoesDrift { addresses }));
     if let ApplyCredentials::Different { changed_variables, missing_variables } = apply_credentials {
         let token = |source: &&TokenSource| Caution::KeepsPlanToken {
             data_source: source.data_source.to_owned(),

@@ -36,6 +36,7 @@ mod state;
 mod state_identity;
 mod state_lock;
 mod terragrunt;
+mod unread_files;
 mod variables;
 pub mod versions;
 mod workspace;
@@ -59,7 +60,7 @@ pub use self::{
     command::{Command, Output},
     dialect::Subcommand,
     fetcher::{Fetcher, ReadModule},
-    plan::{PlanRequest, Planned},
+    plan::{PlanRequest, Planned, Purpose},
     session::Session,
     state::Backup,
     state_identity::StateIdentity,
@@ -211,6 +212,11 @@ impl Runner {
     /// `ResourceBusy` if this machine can give that path to only one run at a time, and another run has it.
     pub fn workspace(&self, name: &str) -> io::Result<Workspace> {
         Workspace::create(RunFolder::named(name)?, self.load.start())
+    }
+
+    /// A folder for a second run while the first has the folder `name`. It has the same path where both can have that.
+    pub fn workspace_beside(&self, name: &str) -> io::Result<Workspace> {
+        if namespace::is_available() { self.workspace(name) } else { self.scratch() }
     }
 
     /// A folder for work whose path does not matter.

@@ -4,8 +4,6 @@
 //! The code under review can write to the run's folder. So the plan file is sealed first: it is copied to where the run
 //! can only read it, and all that is shown or saved comes from that copy.
 
-use std::path::Path;
-
 use anyhow::Context as _;
 
 use super::{
@@ -20,6 +18,7 @@ use super::{
     output::{DATA_LIMIT, TEXT_LIMIT},
     planfile::{self, Plan, text},
     state::StoredState,
+    unread_files::UnreadFiles,
 };
 use crate::{
     layers::Mode,
@@ -34,10 +33,18 @@ pub struct PlanRequest<'a> {
     pub options: &'a PlanOptions,
     /// The inputs that the change altered, which are all that `fmt` judges.
     pub changed: &'a [String],
-    /// The key for the plan's fingerprint, a hash by which plans that do the same are recognised. None makes a plan to
-    /// look at, which has no bundle and can never be applied.
-    pub fingerprint_key: Option<&'a [u8]>,
+    pub purpose: Purpose<'a>,
     pub apply_credentials: ApplyCredentials,
+}
+
+/// What a plan is made for. A `fingerprint_key` keys the hash by which plans that do the same are recognised.
+pub enum Purpose<'a> {
+    /// The only kind that has a bundle. `unread_files` are the checked-out files that the layer is not known to read.
+    Apply { fingerprint_key: &'a [u8], unread_files: Vec<String> },
+    /// Skips the refresh.
+    Preview { fingerprint_key: &'a [u8] },
+    /// To be looked at in a terminal.
+    Display,
 }
 
 pub struct Planned {
@@ -72,8 +79,19 @@ impl Runner {
     }
 
     async fn plan_and_check(&self, workspace: &Workspace, request: PlanRequest<'_>) -> Result<Planned, Error> {
-        let PlanRequest { setup, options, changed, fingerprint_key, apply_credentials } = request;
+        let PlanRequest { setup, options, changed, purpose, apply_credentials } = request;
         let layer = setup.layer;
+        let mut flags = flags(options);
+        let (fingerprint_key, unread) = match purpose {
+            Purpose::Apply { fingerprint_key, unread_files } => {
+                (fingerprint_key, Some(choose_unread(workspace, unread_files).await?))
+            }
+            Purpose::Preview { fingerprint_key } => {
+                flags.push("-refresh=false".to_owned());
+                (fingerprint_key, None)
+            }
+            Purpose::Display => (&[][..], None),
+        };
         let mut session = self.begin(workspace, &setup).await?;
         session.check_unit_arguments()?;
         let checks = Checks { layer, changed, fmt_cache: &self.fmt_cache, pass_cache: &self.pass_cache };
@@ -82,21 +100,23 @@ impl Runner {
             Err(error) => return Err(checks.explain(&session, error).await),
         };
         session.confirm_modules(&setup.read_modules).await?;
-        let planning = run_plan(&session, options, checks.needs_plan_json());
+        let planning = run_plan(&session, options.mode, flags, checks.needs_plan_json());
         let ((Sealed { file, plan, .. }, text), checked) =
             checks.run_beside_plan(&session, planning, |(sealed, _)| sealed.json.as_deref()).await?;
 
-        let masked = |loss: Loss| Loss { address: text::replace_keys(&loss.address, |key| session.mask(key)), ..loss };
+        let mask_keys = |address: &str| text::replace_keys(address, |key| session.mask(key));
+        let masked = |loss: Loss| Loss { address: mask_keys(&loss.address), ..loss };
         let summary = PlanSummary {
-            fingerprint: plan.fingerprint(fingerprint_key.unwrap_or_default(), &layer.state, options)?,
+            fingerprint: plan.fingerprint(fingerprint_key, &layer.state, options)?,
             counts: plan.counts(),
             losses: plan.losses().into_iter().map(masked).collect(),
             holds_expiring_token: !plan.token_sources.is_empty(),
             engine: session.toolchain.selection().to_string(),
             checks: checked.results,
             cost: checked.cost,
-            cautions: cautions::about(&plan, &apply_credentials),
+            cautions: cautions::about(&plan, &apply_credentials, mask_keys),
         };
+        let Some(unread) = unread else { return Ok(Planned { summary, text, bundle: Vec::new() }) };
         let manifest = Manifest {
             format: bundle::FORMAT,
             folder: workspace.name(),
@@ -109,31 +129,52 @@ impl Runner {
             unit_arguments: session.unit_arguments.clone().without_values(),
             secrets: plan.sensitive.secrets,
             has_all_secrets: !plan.sensitive.has_unknown,
+            left_out: unread.paths(),
         };
-        let bundle = if fingerprint_key.is_some() { self.save(&session, manifest, file).await? } else { Vec::new() };
+        let bundle = self.save(&session, manifest, file, unread).await?;
         Ok(Planned { summary, text, bundle })
     }
 
     /// Packs the plan and the run's folder into a bundle.
-    async fn save(&self, session: &Session<'_>, manifest: Manifest, plan: Vec<u8>) -> Result<Vec<u8>, Error> {
+    async fn save(
+        &self,
+        session: &Session<'_>,
+        manifest: Manifest,
+        plan: Vec<u8>,
+        unread: UnreadFiles,
+    ) -> Result<Vec<u8>, Error> {
         session.workspace.end_processes().await;
         if manifest.state == StatePresence::ToBeCreated {
             session.remove_override().await?;
         }
         let own_providers = self.providers_to_save(session).await?;
-        let pack = session.workspace.visit(move |run| bundle::pack(run, &manifest, &plan, &own_providers));
+        let pack = session.workspace.visit(move |run| bundle::pack(run, &manifest, &plan, &own_providers, &unread));
         Ok(pack.await.context("The plan cannot be saved")?)
     }
 }
 
+async fn choose_unread(workspace: &Workspace, paths: Vec<String>) -> Result<UnreadFiles, Error> {
+    if paths.is_empty() {
+        return Ok(UnreadFiles::default());
+    }
+    let code = workspace.code();
+    Ok(workspace.visit(move |_| UnreadFiles::choose(&code, paths)).await.context("reading the layer's files")?)
+}
+
 /// Gives the plan, and its text with the secrets masked.
-async fn run_plan(session: &Session<'_>, options: &PlanOptions, with_json: bool) -> Result<(Sealed, String), Error> {
+async fn run_plan(
+    session: &Session<'_>,
+    mode: Mode,
+    flags: Vec<String>,
+    with_json: bool,
+) -> Result<(Sealed, String), Error> {
     let out = session.units_own_plan_file().await?.unwrap_or(session.workspace.home().join("terrace.tfplan"));
     session.workspace.running.begins_to_grow();
-    let ran = session.engine(Subcommand::Plan).arg("-lock=false").args(flags(options, &out)).run_past_hiccups().await;
+    let command = session.engine(Subcommand::Plan).arg("-lock=false").arg(format!("-out={}", out.display()));
+    let ran = command.args(flags).run_past_hiccups().await;
     let file = session.workspace.read(&out, DATA_LIMIT as u64).await;
     if !ran.as_ref().is_ok_and(|output| output.status.success()) {
-        mask_failed_plan(session, options.mode, file.as_deref().ok(), ran.as_ref().ok()).await;
+        mask_failed_plan(session, mode, file.as_deref().ok(), ran.as_ref().ok()).await;
     }
     let output = ran?;
     if diagnosis::plans_remotely(&output) {
@@ -144,11 +185,11 @@ async fn run_plan(session: &Session<'_>, options: &PlanOptions, with_json: bool)
     if diagnosis::is_remote_plan(&file) {
         return Err(Error::failed(Cause::Setup, diagnosis::PLANS_REMOTELY));
     }
-    let mut sealed = seal(session, options.mode, file).await?;
+    let mut sealed = seal(session, mode, file).await?;
     if with_json && sealed.json.is_none() {
         let json = show_json(session).await?;
         // The JSON also marks what only the providers' schemas call sensitive, and a check may quote any of it.
-        let marked = planfile::read_json(&json, options.mode).context("reading the plan's JSON")?.sensitive;
+        let marked = planfile::read_json(&json, mode).context("reading the plan's JSON")?.sensitive;
         session.workspace.output.hide(&marked.secrets);
         marked.secrets.iter().for_each(|secret| sealed.plan.sensitive.secrets.add(secret));
         sealed.plan.sensitive.has_unknown |= marked.has_unknown;
@@ -173,7 +214,7 @@ async fn mask_failed_plan(session: &Session<'_>, mode: Mode, file: Option<&[u8]>
     }
 }
 
-fn flags(options: &PlanOptions, out: &Path) -> Vec<String> {
+fn flags(options: &PlanOptions) -> Vec<String> {
     let mode = match options.mode {
         Mode::Normal => None,
         Mode::Destroy => Some("-destroy".to_owned()),
@@ -181,7 +222,7 @@ fn flags(options: &PlanOptions, out: &Path) -> Vec<String> {
     };
     let targets = options.targets.iter().map(|address| format!("-target={address}"));
     let replace = options.replace.iter().map(|address| format!("-replace={address}"));
-    [format!("-out={}", out.display())].into_iter().chain(mode).chain(targets).chain(replace).collect()
+    mode.into_iter().chain(targets).chain(replace).collect()
 }
 
 /// Reads the plan file, puts it where the run cannot alter it, and masks its sensitive values from now on.

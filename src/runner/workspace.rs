@@ -77,6 +77,11 @@ impl Workspace {
         self.root().join("given/trusted")
     }
 
+    /// Where the caller exports the files that a saved plan has left out, before the plan is unpacked.
+    pub fn left_out_files(&self) -> PathBuf {
+        self.home().join("left-out")
+    }
+
     /// A file that only grows, by whole lines of UTF-8 that are masked already.
     pub fn log(&self) -> PathBuf {
         self.root().join("log")

@@ -16,13 +16,13 @@ use tokio::sync::Mutex;
 use crate::{
     common::ids::{Oid, Repo},
     git::{self, Merged},
-    layers::{Cache, Catalog, Config, ConfigError, DiscoveryError, Tree},
+    layers::{Cache, Catalog, ConfigError, DiscoveryError, Tree},
     run::Source,
     server::Server,
     settings::Platform,
 };
 
-/// The merge and the rules of each source. Trees and catalogs, which are large, have caches of their own in `git`.
+/// The merge of each source. Settings, trees and catalogs, which are large, have caches of their own in `git`.
 static PREPARED: Cache<(PathBuf, Source), Arc<Mutex<Option<Prepared>>>> = Cache::new(1024);
 /// No ref points to a merged tree, so git's garbage collection may delete the tree. After this long the merge is made
 /// again.
@@ -51,16 +51,18 @@ pub enum CodeError {
 
 impl From<git::Error> for CodeError {
     fn from(error: git::Error) -> Self {
-        Self::Unavailable(error.into())
+        match error {
+            git::Error::TooManyFiles => Self::Discovery(DiscoveryError::TooLarge(git::LISTING_LIMIT)),
+            error => Self::Unavailable(error.into()),
+        }
     }
 }
 
-/// The result of a source's merge and its parsed .terrace.yml, with the time at which they were made.
+/// The result of a source's merge, with the time at which it was made.
 #[derive(Clone)]
 struct Prepared {
     at: Instant,
     merged: Merged,
-    config: Result<Arc<Config>, ConfigError>,
 }
 
 /// Loads a source's code. Fetches the commits only if this worker lacks them.
@@ -84,7 +86,7 @@ pub async fn load_under(
     });
     // The lock is held to the end, so that concurrent callers wait for the first caller's results and reuse them.
     let mut slot = slot.lock().await;
-    let Prepared { merged, config, .. } = match slot.clone() {
+    let Prepared { merged, .. } = match slot.clone() {
         Some(known) if known.at.elapsed() < MERGE_LIFETIME && git.path().exists() => known,
         _ => slot.insert(prepare(server, repo, source).await?).clone(),
     };
@@ -92,24 +94,40 @@ pub async fn load_under(
         Merged::Tree(id) => id,
         Merged::Conflict(paths) => return Err(CodeError::Conflict(paths)),
     };
-    let config = config.map_err(CodeError::Config)?;
+    let config = git.config(&source.rules).await?.map_err(CodeError::Config)?;
     let rules = platform.rules_for(repo);
     let catalog = git.catalog(&tree_id, &config, &rules).await?.map_err(CodeError::Discovery)?;
     Ok(Arc::new(Code { tree: git.tree(&tree_id).await?, tree_id, catalog }))
 }
 
 async fn prepare(server: &Server, repo: &Repo, source: &Source) -> Result<Prepared, CodeError> {
+    fetch_missing(server, repo, source).await.map_err(CodeError::Unavailable)?;
+    // A commit merged with itself gives its own tree.
+    let merged = server.git(repo.id).merge(&source.base, source.commit()).await?;
+    Ok(Prepared { at: Instant::now(), merged })
+}
+
+/// Fetches those of the source's commits that this worker lacks.
+pub async fn fetch_missing(server: &Server, repo: &Repo, source: &Source) -> anyhow::Result<()> {
     let git = server.git(repo.id);
     mark_used(&git);
     let commits = BTreeSet::from([&source.base, source.commit(), &source.rules]);
+    if git.has_all(&commits).await {
+        return Ok(());
+    }
     let present = join_all(commits.iter().map(|commit| git.has(commit))).await;
     let missing: Vec<_> = commits.iter().zip(present).filter(|(_, here)| !here).map(|(id, _)| id.to_string()).collect();
     if !missing.is_empty() {
-        server.fetch(repo, &missing).await.map_err(CodeError::Unavailable)?;
+        server.fetch(repo, &missing).await?;
     }
-    // A commit merged with itself gives its own tree.
-    let (merged, config) = tokio::try_join!(git.merge(&source.base, source.commit()), git.config(&source.rules))?;
-    Ok(Prepared { at: Instant::now(), merged, config: config.map(Arc::new) })
+    Ok(())
+}
+
+/// Whether this process has loaded the source lately, and so has its commits.
+pub fn was_loaded(server: &Server, repo: &Repo, source: &Source) -> bool {
+    let path = server.git(repo.id).path().to_owned();
+    let is_filled = |slot: Arc<Mutex<Option<Prepared>>>| slot.try_lock().is_ok_and(|slot| slot.is_some());
+    path.exists() && PREPARED.get(&(path, source.clone())).is_some_and(is_filled)
 }
 
 /// Keeps a cached repository from being removed as unused.

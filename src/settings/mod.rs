@@ -54,6 +54,14 @@ pub struct Settings {
     #[arg(long = "sweep-seconds", env = "TERRACE_SWEEP_SECONDS", value_name = "TERRACE_SWEEP_SECONDS", default_value = "60", value_parser = seconds)]
     pub sweep: Duration,
 
+    /// How often to look for pushes and installations of which GitHub logged no delivery
+    #[arg(long = "survey-seconds", env = "TERRACE_SURVEY_SECONDS", value_name = "TERRACE_SURVEY_SECONDS", default_value = "900", value_parser = seconds)]
+    pub survey: Duration,
+
+    /// How long a plan runs before it gets a preview, which is a plan without the refresh
+    #[arg(long = "preview-seconds", env = "TERRACE_PREVIEW_SECONDS", value_name = "TERRACE_PREVIEW_SECONDS", default_value = "10", value_parser = seconds)]
+    pub preview_after: Duration,
+
     #[command(flatten)]
     pub storage: Storage,
 

@@ -10,7 +10,7 @@ use sqlx::{PgConnection, PgExecutor, PgPool, Result, query, query_scalar, types:
 use super::{changes, storable};
 use crate::{
     common::ids::{ChangeId, Repo, RunId, WorkerId},
-    run::{Cause, Failure, Outcome, RunSpec, StateLock},
+    run::{Cause, Failure, Outcome, PlanSummary, Priority, RunSpec, StateLock},
 };
 
 /// A plan that kills its worker, for example by using up the memory, must not kill all the other workers in turn.
@@ -32,6 +32,8 @@ pub struct Claimed {
     pub repo: Repo,
     pub spec: RunSpec,
     pub queued_at: DateTime<Utc>,
+    /// How long the layer's last successful plan took.
+    pub last_plan_took: Option<Duration>,
 }
 
 /// A run that the database lists as running on a worker.
@@ -42,22 +44,44 @@ pub struct Held {
 }
 
 /// Claims the next queued run, provided that the worker's lease is still valid.
+///
+/// Background plans go last. Otherwise the slots are shared among the repositories, and then among the changes of the
+/// chosen repository. At both levels, the one with the fewest runs going on comes first, then those that have had no
+/// turn since they began to wait, then the one whose turn was longest ago. Among equals, an apply goes first.
 pub async fn claim(db: &PgPool, worker: WorkerId) -> Result<Option<Claimed>> {
     let mut tx = db.begin().await?;
     // `heard > fetched` means that GitHub reported something about the change, such as a push or a denial, which the
     // policy has not read yet. The change's applies wait until the policy has.
     let row = query!(
-        r#"UPDATE runs SET state = 'running', worker_id = $1, attempt = attempt + 1, started_at = now()
+        r#"WITH change_share AS MATERIALIZED (
+               SELECT change_id,
+                      (SELECT count(*) FROM runs WHERE state = 'running' AND change_id = waiting.change_id) AS running,
+                      (SELECT max(started_at) FROM runs WHERE change_id = waiting.change_id AND started_at >= since) AS turn
+               FROM (SELECT change_id, min(queued_at) AS since FROM runs WHERE state = 'queued' GROUP BY 1) AS waiting
+           ), repo_share AS MATERIALIZED (
+               SELECT repo_id,
+                      (SELECT count(*) FROM runs WHERE state = 'running' AND repo_id = waiting.repo_id) AS running,
+                      (SELECT max(started_at) FROM runs WHERE repo_id = waiting.repo_id AND started_at >= since) AS turn
+               FROM (SELECT repo_id, min(queued_at) AS since FROM runs WHERE state = 'queued' GROUP BY 1) AS waiting
+           )
+           UPDATE runs SET state = 'running', worker_id = $1, attempt = attempt + 1, started_at = now()
            FROM repos WHERE repos.id = repo_id AND runs.id = (
-               SELECT runs.id FROM runs JOIN changes ON changes.id = change_id
+               SELECT runs.id FROM runs JOIN change_share USING (change_id) JOIN repo_share USING (repo_id)
+                                        JOIN changes ON changes.id = change_id
                WHERE runs.state = 'queued' AND (runs.kind <> 'apply' OR heard <= fetched)
                  AND (held_till IS NULL OR held_till <= now())
                  AND EXISTS (SELECT FROM workers WHERE id = $1 AND alive_until > now())
-               ORDER BY priority, seq LIMIT 1 FOR NO KEY UPDATE OF runs SKIP LOCKED)
+               ORDER BY priority = $2, repo_share.running, repo_share.turn NULLS FIRST,
+                        change_share.running, change_share.turn NULLS FIRST, priority, seq
+               LIMIT 1 FOR NO KEY UPDATE OF runs SKIP LOCKED)
            RETURNING runs.id, change_id, attempt, spec AS "spec: RunSpec", queued_at,
                      repo_id, installation_id, full_name,
-                     account_names_of(installation_id) AS "account_names!""#,
+                     account_names_of(installation_id) AS "account_names!",
+                     (SELECT extract(epoch FROM ended_at - started_at)::float8 FROM runs AS last
+                      WHERE (last.repo_id, last.state_key) = (runs.repo_id, runs.state_key)
+                        AND last.outcome ->> 'kind' = 'planned' ORDER BY seq DESC LIMIT 1) AS last_plan_seconds"#,
         worker.0,
+        Priority::Background as i16,
     );
     let claimed = row.fetch_optional(&mut *tx).await?.map(|row| Claimed {
         attempt: Attempt { run: row.id.into(), change: row.change_id.into(), number: row.attempt },
@@ -69,12 +93,22 @@ pub async fn claim(db: &PgPool, worker: WorkerId) -> Result<Option<Claimed>> {
         },
         spec: row.spec,
         queued_at: row.queued_at,
+        last_plan_took: row.last_plan_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
     });
     if let Some(claimed) = &claimed {
         changes::mark_due(&mut tx, claimed.attempt.change).await?;
     }
     tx.commit().await?;
     Ok(claimed)
+}
+
+/// Whether any run is waiting for a slot.
+pub async fn any_queued(conn: impl PgExecutor<'_>) -> Result<bool> {
+    query_scalar!(
+        r#"SELECT EXISTS (SELECT FROM runs WHERE state = 'queued' AND (held_till IS NULL OR held_till <= now())) AS "any!""#
+    )
+    .fetch_one(conn)
+    .await
 }
 
 /// Wakes the workers if an apply is queued. `claim` may have passed over the apply while its change needed a refresh.
@@ -110,7 +144,7 @@ pub async fn is_over(conn: impl PgExecutor<'_>, attempt: Attempt) -> Result<bool
 /// After true, the caller marks the change as due, as the last step of the transaction.
 pub async fn end(tx: &mut PgConnection, attempt: Attempt, outcome: &Outcome, plan_text: Option<&str>) -> Result<bool> {
     let update = query!(
-        "UPDATE runs SET state = 'ended', outcome = $3::text::jsonb, plan_text = $4, ended_at = now()
+        "UPDATE runs SET state = 'ended', outcome = $3::text::jsonb, plan_text = $4, preview = NULL, ended_at = now()
          WHERE id = $1 AND attempt = $2 AND (state = 'running' OR outcome = $5)",
         attempt.run.0,
         attempt.number,
@@ -119,6 +153,23 @@ pub async fn end(tx: &mut PgConnection, attempt: Attempt, outcome: &Outcome, pla
         Json(Outcome::Interrupted) as _,
     );
     Ok(update.execute(tx).await?.rows_affected() > 0)
+}
+
+/// Stores a running plan's preview. One that an earlier attempt made stays, since people may have approved it.
+pub async fn set_preview(db: &PgPool, attempt: Attempt, summary: &PlanSummary, text: &str) -> Result<()> {
+    let mut tx = db.begin().await?;
+    query!(
+        "UPDATE runs SET preview = $3::text::jsonb, plan_text = $4
+         WHERE id = $1 AND attempt = $2 AND state = 'running' AND preview IS NULL",
+        attempt.run.0,
+        attempt.number,
+        storable::json(summary)?,
+        &*storable::text(text),
+    )
+    .execute(&mut *tx)
+    .await?;
+    changes::mark_due(&mut tx, attempt.change).await?;
+    tx.commit().await
 }
 
 /// Records the state lock that an apply is waiting for, or that the wait is over, so that the summary says so.

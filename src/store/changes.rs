@@ -5,7 +5,7 @@
 //! GitHub while `heard > fetched`. An event raises the first of a pair. A decision sets the second to the value that
 //! the first had when the decision began, so an event that arrives meanwhile is not lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -242,6 +242,25 @@ pub async fn load(conn: impl PgExecutor<'_>, change: ChangeId) -> Result<Stored>
     )
     .fetch_one(conn)
     .await
+}
+
+/// The change's states for which at least so many `others` of the open pull requests have been active more recently.
+pub async fn states_with_newer_pulls(
+    conn: impl PgExecutor<'_>,
+    change: ChangeId,
+    others: i64,
+) -> Result<BTreeSet<StateKey>> {
+    let states = query_scalar!(
+        "WITH newer AS MATERIALIZED (
+             SELECT other.id FROM changes AS own JOIN changes AS other USING (repo_id)
+             WHERE own.id = $1 AND other.active AND other.heard_at > own.heard_at AND other.report ->> 'stage' = 'open')
+         SELECT state_key FROM newer JOIN change_layers ON change_id = newer.id
+         WHERE state_key IN (SELECT state_key FROM change_layers WHERE change_id = $1)
+         GROUP BY state_key HAVING count(DISTINCT change_id) >= $2",
+        change.0,
+        others,
+    );
+    Ok(states.fetch_all(conn).await?.into_iter().map(StateKey::from).collect())
 }
 
 /// When people could first see each of the change's plans and head commits, by GitHub's clock.

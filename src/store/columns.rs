@@ -13,7 +13,7 @@ use super::{changes::CachedFacts, check_runs::Written, notifications::Message, p
 use crate::{
     common::ids::{Oid, Person},
     policy::{Action, Change, ChangeKey, Checks, CommandComment, LayerRecord, RepoState, Report, Row},
-    run::{Counts, Outcome, RunSpec, StateLock},
+    run::{Counts, Outcome, PlanSummary, RunSpec, StateLock},
 };
 
 macro_rules! stored_as_json {
@@ -64,6 +64,7 @@ stored_as_json! {
     Outcome,
     Pace,
     Person,
+    PlanSummary,
     Report,
     Row,
     RunSpec,

@@ -1,6 +1,6 @@
 //! The policy's record of each of a repository's layers, by the key of the layer's state.
 
-use sqlx::{PgExecutor, Result, query, query_scalar, types::Json};
+use sqlx::{PgExecutor, Result, query, types::Json};
 
 use crate::{
     common::ids::{RepoId, StateKey},
@@ -13,10 +13,6 @@ pub async fn load(conn: impl PgExecutor<'_>, repo: RepoId) -> Result<Vec<(StateK
         .map(|row| (row.state_key.into(), row.record))
         .fetch_all(conn)
         .await
-}
-
-pub async fn any(conn: impl PgExecutor<'_>, repo: RepoId) -> Result<bool> {
-    query_scalar!(r#"SELECT EXISTS (SELECT FROM layers WHERE repo_id = $1) AS "any!""#, repo.0).fetch_one(conn).await
 }
 
 /// Some fields of each record are copied into columns, for the foreign keys and for the dashboard's counts.

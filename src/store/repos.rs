@@ -4,7 +4,7 @@ use sqlx::{PgExecutor, Result, query, query_scalar};
 
 use super::storable;
 use crate::{
-    common::ids::{InstallationId, Repo, RepoId},
+    common::ids::{Digest, InstallationId, Repo, RepoId},
     policy::RepoState,
 };
 
@@ -91,6 +91,22 @@ pub async fn uninstall(conn: impl PgExecutor<'_>, ids: &[RepoId]) -> Result<()> 
 /// Has the repository's branches fetched again. The caller schedules the repository's `Reconcile` task.
 pub async fn request_refresh(conn: impl PgExecutor<'_>, id: RepoId) -> Result<()> {
     query!("UPDATE repos SET heard = heard + 1 WHERE id = $1", id.0).execute(conn).await.map(drop)
+}
+
+/// For each repository, the hash that `mark_surveyed` last stored.
+pub async fn surveyed(conn: impl PgExecutor<'_>) -> Result<Vec<(RepoId, Digest)>> {
+    query!(r#"SELECT id, surveyed AS "surveyed!" FROM repos WHERE surveyed IS NOT NULL"#)
+        .map(|row| (RepoId(row.id), row.surveyed.into()))
+        .fetch_all(conn)
+        .await
+}
+
+/// Like `request_refresh`, and stores the hash of what the survey found.
+pub async fn mark_surveyed(conn: impl PgExecutor<'_>, id: RepoId, found: &Digest) -> Result<()> {
+    query!("UPDATE repos SET heard = heard + 1, surveyed = $2 WHERE id = $1", id.0, found.as_str())
+        .execute(conn)
+        .await
+        .map(drop)
 }
 
 /// Whether a push to the branch can affect any layer. True also while the tracked branches are not known for sure.

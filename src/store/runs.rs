@@ -6,7 +6,7 @@ use sqlx::{PgExecutor, Result, query, query_as, types::Json};
 
 use crate::{
     common::ids::{ChangeId, RepoId, RunId, StateKey},
-    run::{Job, Outcome, Priority, RunSpec, StateLock},
+    run::{Job, Outcome, PlanSummary, Priority, RunSpec, StateLock},
 };
 
 #[derive(Clone, Debug)]
@@ -27,6 +27,8 @@ pub struct Progress {
     pub outcome: Option<Outcome>,
     /// The backend's state lock that a running apply is waiting for.
     pub awaited_lock: Option<StateLock>,
+    /// What a running plan's preview has found.
+    pub preview: Option<PlanSummary>,
     pub started_at: Option<DateTime<Utc>>,
     pub ended_at: Option<DateTime<Utc>>,
 }
@@ -96,7 +98,7 @@ pub async fn progress(conn: impl PgExecutor<'_>, runs: &[RunId]) -> Result<Vec<P
     query_as!(
         Progress,
         r#"SELECT id, started_at IS NOT NULL AS "started!", outcome AS "outcome: _", awaited_lock AS "awaited_lock: _",
-                  started_at, ended_at
+                  preview AS "preview: _", started_at, ended_at
            FROM runs WHERE id = ANY($1)"#,
         runs as &[RunId],
     )

@@ -1,7 +1,9 @@
 //! The routes of Terrace's HTTP server. Only `/webhook`, the set-up and signing in or out change anything.
 
+mod allowance;
 mod api;
 mod inbox;
+mod listen;
 mod pages;
 mod probes;
 mod refusal;
@@ -15,7 +17,6 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    extract::DefaultBodyLimit,
     http::{HeaderName, HeaderValue, StatusCode, header},
     middleware::map_response,
     response::Response,
@@ -23,8 +24,8 @@ use axum::{
 };
 use tower_http::{catch_panic::CatchPanicLayer, timeout::TimeoutLayer};
 
-pub use self::setup::link as setup_link;
 use self::{inbox::Inbox, refusal::Refusal, viewer::Viewer};
+pub use self::{listen::serve, setup::link as setup_link};
 use crate::{
     github,
     server::{Server, oidc},
@@ -62,10 +63,7 @@ pub fn routes(server: &Arc<Server>, role: Role) -> Router {
         .route("/metrics", get(probes::metrics));
     if role != Role::Worker {
         let webhook = post(webhook::receive).with_state((server.clone(), Inbox::open(server.db.clone())));
-        routes = routes
-            .route("/webhook", webhook.layer(DefaultBodyLimit::max(webhook::MAX_BODY)))
-            .merge(oidc::routes())
-            .merge(site(server));
+        routes = routes.route("/webhook", webhook).merge(oidc::routes()).merge(site(server));
     }
     routes
         .layer(TimeoutLayer::with_status_code(StatusCode::SERVICE_UNAVAILABLE, REQUEST_TIMEOUT))

@@ -15,6 +15,7 @@ mod record;
 mod recover;
 mod rekey;
 mod runs;
+mod spare_slot;
 mod tasks;
 mod wakeups;
 
@@ -22,7 +23,10 @@ use std::{io, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Mutex,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 use uuid::Uuid;
 
@@ -34,7 +38,10 @@ use self::{
     wakeups::{POLL, RETRY, Wakeups},
 };
 use crate::{
-    common::ids::WorkerId,
+    common::{
+        ids::{RepoId, WorkerId},
+        slots::Slots,
+    },
     reconcile,
     runner::{self, Confinement, Runner, sandbox::Grant},
     server::{Server, outage::backoff},
@@ -54,6 +61,8 @@ struct Worker {
     runner: Runner,
     mirrors: Mirrors,
     wakeups: Wakeups,
+    /// For each repository, held by the fetch that its runs are waiting for.
+    fetches: Slots<RepoId, Mutex<()>>,
 }
 
 /// Returns after the server's shutdown, once every apply has ended and been recorded.
@@ -63,6 +72,7 @@ pub async fn run(server: Arc<Server>) -> Result<()> {
         runner: Runner::new(runner_settings(&server))?,
         mirrors: Mirrors::new(&server),
         wakeups: Wakeups::default(),
+        fetches: Slots::default(),
         server,
     });
     if let Some(shortfall) = runner::sandbox::shortfall(worker.server.settings.runs.containment.sandbox) {

@@ -4,15 +4,21 @@
 //! To claim a run is to take it from the queue in the database, so that no other worker does. A slot is the capacity
 //! for one run at a time.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    hash::{Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::{sync::CancellationToken, task::JoinMap};
 use tracing::{Instrument, info_span, warn};
 
 use super::{
     Worker,
     execute::Execution,
+    spare_slot::{Loan, SpareSlot},
     wakeups::{POLL, RETRY, wait_for_work},
     with_database_timeout,
 };
@@ -26,15 +32,31 @@ use crate::{
 const RUNS_PER_SLOT: usize = 3;
 
 /// A run that this worker is carrying out.
-#[derive(PartialEq, Eq, Hash)]
 struct Active {
     attempt: Attempt,
+    began: Instant,
     /// A plan changes nothing, so it can be stopped and made again by another worker.
     is_plan: bool,
     /// Cancelled to make the run stop.
     stop: CancellationToken,
     /// Cancelled by the run once its outcome is stored.
     recorded: CancellationToken,
+    /// For the plan's preview.
+    spare_slot: SpareSlot,
+}
+
+impl PartialEq for Active {
+    fn eq(&self, other: &Self) -> bool {
+        self.attempt == other.attempt
+    }
+}
+
+impl Eq for Active {}
+
+impl Hash for Active {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.attempt.hash(state);
+    }
 }
 
 pub struct Runs {
@@ -93,31 +115,60 @@ impl Runs {
         wait_for_work(&self.worker.wakeups.runs, &mut self.active, longest).await;
     }
 
-    /// An apply that is only taking its backup frees its slot for runs that people wait for, up to `RUNS_PER_SLOT`.
-    fn has_slot(&self) -> bool {
+    /// The slots that no plan or apply has. An apply that is only taking its backup frees its slot for runs that people
+    /// wait for, up to `RUNS_PER_SLOT`.
+    fn free_slots(&self) -> usize {
         let slots = self.worker.server.settings.runs.concurrency.slots.get();
         let busy = self.active.keys().filter(|active| !active.recorded.is_cancelled()).count();
-        busy < slots && self.active.len() < slots * RUNS_PER_SLOT
+        slots.saturating_sub(busy).min((slots * RUNS_PER_SLOT).saturating_sub(self.active.len()))
     }
 
-    /// Starts runs while there is capacity. Returns how long to wait before looking at the queue again.
+    /// Starts runs while there is capacity, and lends what is left to previews. Returns how long to wait before looking
+    /// at the queue again.
     async fn fill(&mut self) -> sqlx::Result<Duration> {
         let worker = self.worker.clone();
-        while self.has_slot() && !worker.server.shutdown.is_cancelled() {
+        while self.free_slots() > 0 && !worker.server.shutdown.is_cancelled() {
             let before = std::mem::replace(&mut self.shortage, worker.runner.shortage());
             if self.shortage == Some(Shortage::Disk) && before != self.shortage {
                 warn!("/tmp is nearly full, so this worker takes no runs until there is room");
             }
             // Nothing announces that disk space or memory has become free, so the loop polls.
             if self.shortage.is_some() || !worker.server.standing.may_work() {
+                if !self.loans(Loan::Granted).is_empty() && attempts::any_queued(&worker.server.db).await? {
+                    self.recall_loans_beyond(0);
+                }
                 return Ok(RETRY);
             }
-            match attempts::claim(&worker.server.db, worker.id).await? {
-                Some(claimed) => self.start(claimed).await,
-                None => break,
-            }
+            let Some(claimed) = attempts::claim(&worker.server.db, worker.id).await? else {
+                return Ok(self.lend_a_slot());
+            };
+            self.recall_loans_beyond(self.free_slots() - 1);
+            self.start(claimed).await;
         }
         Ok(POLL)
+    }
+
+    /// The runs' loans that are in this state, the oldest run's first.
+    fn loans(&self, loan: Loan) -> Vec<&SpareSlot> {
+        let mut runs: Vec<_> = self.active.keys().filter(|active| active.spare_slot.loan() == loan).collect();
+        runs.sort_by_key(|active| active.began);
+        runs.into_iter().map(|active| &active.spare_slot).collect()
+    }
+
+    /// Lends one slot at a time, so that the next loan is judged by the memory that this one leaves. Returns how long to
+    /// wait before looking again.
+    fn lend_a_slot(&self) -> Duration {
+        match self.loans(Loan::Wanted).first() {
+            Some(slot) if self.loans(Loan::Granted).len() < self.free_slots() => {
+                slot.grant();
+                RETRY
+            }
+            _ => POLL,
+        }
+    }
+
+    fn recall_loans_beyond(&self, kept: usize) {
+        self.loans(Loan::Granted).into_iter().skip(kept).for_each(SpareSlot::recall);
     }
 
     /// Returns once the run has its workspace. From then on the runner counts the run against the memory that is left.
@@ -126,8 +177,16 @@ impl Runs {
         let span = info_span!("run", run.id = %attempt.run, repo.name = repo.full_name, layer.name = %spec.layer);
         let (stop, workspace_ready) = (CancellationToken::new(), CancellationToken::new());
         let (is_plan, recorded) = (matches!(spec.job, Job::Plan { .. }), CancellationToken::new());
-        let active = Active { attempt: *attempt, is_plan, stop: stop.clone(), recorded: recorded.clone() };
-        let run = Execution { worker: self.worker.clone(), claimed, stop, recorded }
+        let spare_slot = SpareSlot::default();
+        let active = Active {
+            attempt: *attempt,
+            began: Instant::now(),
+            is_plan,
+            stop: stop.clone(),
+            recorded: recorded.clone(),
+            spare_slot: spare_slot.clone(),
+        };
+        let run = Execution { worker: self.worker.clone(), claimed, stop, recorded, spare_slot }
             .run(workspace_ready.clone().drop_guard());
         self.active.spawn(active, run.instrument(span));
         let _ = timeout(RETRY, workspace_ready.cancelled()).await;

@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::task::JoinMap;
 use tracing::{Instrument, info_span, warn};
 
@@ -45,11 +45,15 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 const GRACE: Duration = Duration::from_secs(2);
 /// After this long a task is assumed to hang, as on a dead connection. Its next try carries on from what was committed.
 const LONGEST_TASK: Duration = Duration::from_secs(30 * 60);
-const SYNC_INSTALLATIONS_EVERY: Duration = Duration::from_secs(15 * 60);
+/// A repository's turn that has taken this long is waiting for the network, as in a fetch that hangs. It no longer counts
+/// against the slots, up to `MOST_SLOW_TURNS` of them, so that the other repositories go on.
+const SLOW_TURN: Duration = Duration::from_millis(500);
+const MOST_SLOW_TURNS: usize = 100;
 
 pub struct Tasks {
     worker: Arc<Worker>,
-    claims: JoinMap<Claim, ()>,
+    /// Each with the time at which its task began.
+    claims: JoinMap<(Claim, Instant), ()>,
     /// Set after an error, when the database may have granted claims whose answer never reached this worker.
     needs_resync: bool,
 }
@@ -105,19 +109,27 @@ impl Tasks {
         let worker = self.worker.clone();
         let db = &worker.server.db;
         if self.needs_resync {
-            tasks::release(db, worker.id, &self.claims.keys().collect::<Vec<_>>()).await?;
+            tasks::release(db, worker.id, &Vec::from_iter(self.claims.keys().map(|(claim, _)| claim))).await?;
             self.needs_resync = false;
         }
         // If this worker lost a task and now claims it again, the claim's number keeps the earlier try from writing.
         for claim in tasks::claim(db, worker.id, &self.free_slots(kinds)).await? {
             let span = info_span!("task", task.name = ?claim.task);
-            self.claims.spawn(claim.clone(), perform(worker.server.clone(), claim).instrument(span));
+            self.claims.spawn((claim.clone(), Instant::now()), perform(worker.server.clone(), claim).instrument(span));
         }
-        tasks::next_due(db, &self.free_slots(kinds).into_iter().map(|(kind, _)| kind).collect::<Vec<_>>()).await
+        let free: Vec<_> = self.free_slots(kinds).into_iter().map(|(kind, _)| kind).collect();
+        let next = tasks::next_due(db, &free).await?;
+        // Nothing announces that a turn has become slow, and so has freed its slot.
+        Ok(next.into_iter().chain((!free.contains(&Kind::Reconcile)).then_some(SLOW_TURN)).min())
     }
 
     fn free_slots(&self, kinds: &[Kind]) -> Vec<(Kind, i64)> {
-        let taken = |kind| self.claims.keys().filter(|claim| claim.task.kind() == kind).count();
+        let taken = |kind| {
+            let running = self.claims.keys().filter(|(claim, _)| claim.task.kind() == kind);
+            let (slow, others): (Vec<_>, Vec<_>) =
+                running.partition(|(_, began)| kind == Kind::Reconcile && began.elapsed() >= SLOW_TURN);
+            others.len() + slow.len().saturating_sub(MOST_SLOW_TURNS)
+        };
         let free = SLOTS.into_iter().map(|(kind, slots)| (kind, slots.saturating_sub(taken(kind)) as i64));
         free.filter(|(kind, free)| *free > 0 && kinds.contains(kind)).collect()
     }
@@ -153,7 +165,7 @@ async fn handle(server: &Server, claim: &Claim) -> Result<()> {
         Task::Notify(_) => report::notify(server, claim).await,
         Task::MoveBackup(id) => backups::move_to_store(server, id).await,
         Task::RecoverDeliveries => recover::lost_deliveries(server).await,
-        Task::SyncInstallations => reconcile::sync_installations(server, claim).await,
+        Task::SyncInstallations => reconcile::sync_installations(server).await,
         Task::Cleanup => cleanup::database(server).await,
     }
 }
@@ -162,7 +174,7 @@ async fn handle(server: &Server, claim: &Claim) -> Result<()> {
 fn interval(server: &Server, task: Task) -> Option<Duration> {
     match task {
         Task::RecoverDeliveries => Some(server.settings.sweep),
-        Task::SyncInstallations => Some(SYNC_INSTALLATIONS_EVERY),
+        Task::SyncInstallations => Some(server.settings.survey),
         Task::Cleanup => Some(cleanup::EVERY),
         Task::Reconcile(_) | Task::Publish(_) | Task::Notify(_) | Task::MoveBackup(_) => None,
     }

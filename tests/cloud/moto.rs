@@ -1,44 +1,17 @@
-//! moto, a stand-in for AWS's services, and what an administrator would see and do in its one account.
-
-use std::{
-    net::{TcpStream, UdpSocket},
-    process::{Child, Stdio},
-};
+//! What an administrator would see and do in moto's one account.
 
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 
+pub use crate::kit::moto::Moto;
 use crate::{
     iam::Role,
-    kit::{
-        http::{self, CLIENT},
-        server::reserve_port,
-        tools, wait_until,
-    },
+    kit::http::{self, CLIENT},
 };
 
 pub const REGION: &str = "us-east-1";
 
-pub struct Moto {
-    pub url: String,
-    process: Child,
-    _port: UdpSocket,
-}
-
 impl Moto {
-    pub fn start() -> Self {
-        let port = reserve_port();
-        let address = port.local_addr().unwrap();
-        let program = tools::project(".tools/moto/bin/moto_server");
-        let mut command = tools::command(program.to_str().unwrap());
-        command.args(["--host", "127.0.0.1", "--port", &address.port().to_string()]);
-        command.env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false").env("MOTO_IAM_LOAD_MANAGED_POLICIES", "true");
-        command.stdout(Stdio::null()).stderr(Stdio::null());
-        let moto = Self { url: format!("http://{address}"), process: command.spawn().unwrap(), _port: port };
-        wait_until("moto to listen", || TcpStream::connect(address).is_ok());
-        moto
-    }
-
     pub fn create_bucket(&self, name: &str) {
         send("s3", CLIENT.put(format!("{}/{name}", self.url)));
     }
@@ -105,13 +78,6 @@ impl Moto {
     fn call(&self, service: &str, version: &str, action: &str, parameters: &[(&str, &str)]) -> String {
         let form = [&[("Action", action), ("Version", version)], parameters].concat();
         send(service, CLIENT.post(&self.url).form(&form))
-    }
-}
-
-impl Drop for Moto {
-    fn drop(&mut self) {
-        self.process.kill().ok();
-        self.process.wait().ok();
     }
 }
 

@@ -13,6 +13,7 @@ mod git;
 mod github_client;
 mod kit_itself;
 mod layers_cli;
+mod limits_cli;
 mod nag_rate;
 mod notifications;
 mod public_repositories;

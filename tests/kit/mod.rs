@@ -11,6 +11,7 @@ pub mod hcl;
 pub mod http;
 pub mod machine;
 pub mod mirror;
+pub mod moto;
 pub mod people;
 pub mod postgres;
 pub mod proxy;

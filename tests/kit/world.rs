@@ -57,6 +57,8 @@ impl World {
             ("TERRACE_ENCRYPTION_KEY", ENCRYPTION_KEY),
             ("TERRACE_CONCURRENCY", "4"),
             ("TERRACE_SWEEP_SECONDS", "1"),
+            // A preview would pass the gates that count a test's plans.
+            ("TERRACE_PREVIEW_SECONDS", "3600"),
         ];
         Launch::new(self, BTreeMap::from(settings.map(|(name, value)| (name.to_owned(), value.to_owned()))))
     }

@@ -16,7 +16,7 @@ use crate::{
     git::WorkingTree,
     layers::{self, Catalog, Layer, Selector},
     run::{Failure, PlanOptions},
-    runner::{self, Credentials, PlanRequest, Planned, Runner, Setup},
+    runner::{self, Credentials, PlanRequest, Planned, Purpose, Runner, Setup},
     settings::{Concurrency, DataDir, Engines, Phase, PhaseVariables},
 };
 
@@ -140,7 +140,7 @@ async fn plan(
                 setup,
                 options: &options,
                 changed,
-                fingerprint_key: None,
+                purpose: Purpose::Display,
                 apply_credentials: Default::default(),
             },
         )

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 use serde_saphyr::{Error, RenderOptions, SnippetMode, Spanned, UserMessageFormatter};
 
-use crate::layers::nearest;
+use crate::layers::{nearest, yaml_limits};
 
 const MAX_BYTES: usize = 1 << 20;
 
@@ -34,8 +34,9 @@ pub fn parse_yaml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ConfigError> {
         return Err(ConfigError::on_line(1, "the file is larger than the limit of 1 MB"));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    serde_saphyr::from_str(&text).map_err(|error| {
-        ConfigError::on_line(error.location().map_or(1, |location| location.line()), explain(error.original_error()))
+    serde_saphyr::from_str_with_options(&text, yaml_limits::options()).map_err(|error| {
+        let message = yaml_limits::explain(&error).unwrap_or_else(|| explain(error.original_error()));
+        ConfigError::on_line(error.location().map_or(1, |location| location.line()), message)
     })
 }
 

@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 use values::{Folder, Name};
 
-use super::{ToolFile, selector::Glob};
+use super::{ToolFile, glob::Glob};
 
 /// Terrace's settings for one repository.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -95,7 +95,15 @@ impl Config {
                 return Err(ConfigError::at(rule, "this rule has no `match`; `match: \"**\"` selects every layer"));
             }
         }
+        let in_rules = config.rules.iter().flat_map(|rule| rule.value.globs());
+        Glob::check_total(config.ignore.iter().map(|glob| &glob.0).chain(in_rules))
+            .map_err(|message| ConfigError { line: 1, message: message.into() })?;
         Ok(config)
+    }
+
+    /// Roughly the bytes of text that the settings stand for.
+    pub fn size(&self) -> usize {
+        format!("{self:?}").len() + self.tool_files.iter().map(ToolFile::size).sum::<usize>()
     }
 
     pub fn with_tool_files(self, tool_files: Vec<ToolFile>) -> Self {

@@ -13,7 +13,7 @@ use super::{
     forms::{List, OrShort, Text, present},
     values::{Amount, Automerge, Count, Cron, Flag, Name, Order, Person, Span, Version, Zone},
 };
-use crate::layers::{Engine, Layer, Mode, Requirement, Schedule, Selector, Trigger, path, selector::Glob};
+use crate::layers::{Engine, Layer, Mode, Requirement, Schedule, Selector, Trigger, glob::Glob, path};
 
 /// Settings for the layers that `match` selects.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -78,6 +78,9 @@ pub struct Rule {
     /// Whether a public repository shows plans, errors and logs to everyone, and not only to its writers. False by default.
     #[schemars(with = "Option<bool>")]
     public_plans: Option<Text<Flag>>,
+    /// Whether a slow plan first shows what a plan without the refresh finds. True by default.
+    #[schemars(with = "Option<bool>")]
+    preview: Option<Text<Flag>>,
     /// The GitHub environment that records applies, and whose reviewers must approve. `{environment}` and `{dir}` are
     /// filled in.
     github_environment: Option<Text<Name>>,
@@ -135,6 +138,25 @@ impl Rule {
     /// Whether a rule of the server's own file is for this `owner/name`.
     pub fn covers(&self, repository: &str) -> bool {
         self.repos.as_ref().is_none_or(|repos| repos.value.matches(repository))
+    }
+
+    /// Every pattern in the rule.
+    pub(super) fn globs(&self) -> impl Iterator<Item = &Glob> {
+        let selectors = self.selectors.iter().chain(&self.after).flat_map(|list| list.iter());
+        selectors
+            .filter_map(|selector| selector.glob())
+            .chain(self.inputs.iter().flat_map(|list| list.iter().map(|it| &it.0)))
+    }
+
+    /// Roughly the bytes of text that the rule gives each layer that it matches.
+    pub(in crate::layers) fn size(&self) -> usize {
+        // Most keys of a rule are absent, and its patterns are not copied.
+        let copied = Self { selectors: None, after: None, inputs: None, ..self.clone() };
+        format!("{copied:?}").split(", ").filter(|key| !key.ends_with(": None")).map(str::len).sum()
+    }
+
+    pub(in crate::layers) fn has_inputs(&self) -> bool {
+        self.inputs.is_some()
     }
 
     pub(in crate::layers) fn matches(&self, layer: &Layer) -> bool {
@@ -200,6 +222,7 @@ impl Rule {
         set(&mut rules.reviewers, &self.reviewers, people);
         set(&mut rules.approval_issue, &self.approval_issue, |flag| flag.0.0);
         set(&mut rules.public_plans, &self.public_plans, |flag| flag.0.0);
+        set(&mut rules.preview, &self.preview, |flag| flag.0.0);
         set(&mut rules.github_environment, &self.github_environment, |name| placeholders.text(name));
         set(&mut rules.automerge, &self.automerge, |method| method.0.0);
         set(&mut rules.max_monthly_increase, &self.max_monthly_increase, |amount| Some(amount.0.0));

@@ -6,7 +6,7 @@
 
 use super::{APPROXIMATE_AFTER_STEPS, Branches, Evaluator, Position, ScopeKind, Value, absolute, value::Shape};
 use crate::layers::{
-    Fault,
+    Fault, Limit,
     hcl::{Block, Expr, For},
     path,
 };
@@ -17,7 +17,7 @@ const MAX_DEPTH: usize = 250;
 impl Evaluator<'_, '_> {
     pub(super) fn eval(&mut self, expr: &Expr, at: &Position) -> Value {
         if self.depth > MAX_DEPTH {
-            self.fault(Fault::TooComplex { path: at.file.to_string() });
+            self.fault(Fault::TooComplex { path: at.file.to_string(), limit: Limit::ReferenceDepth });
         }
         if self.depth > MAX_DEPTH || !self.spend(1) {
             return Value::Unknown;

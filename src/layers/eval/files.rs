@@ -60,7 +60,9 @@ impl Evaluator<'_, '_> {
         }
         for (file, problem) in &module.problems {
             match problem {
-                ParseProblem::TooLarge => self.fault(Fault::TooComplex { path: file.to_string() }),
+                ParseProblem::TooLarge(limit) => {
+                    self.fault(Fault::TooComplex { path: file.to_string(), limit: *limit })
+                }
                 ParseProblem::Syntax => {
                     self.findings.problems.insert(Problem::SyntaxError { path: file.to_string() });
                     self.note(format!("`{file}` cannot be parsed, so every file in its folder counts as an input"))

@@ -11,11 +11,11 @@ use super::{
 };
 use crate::layers::{
     BackendEnv, Engine, Problem, TOOL_VERSIONS, Tool, backend_keys,
+    glob::Glob,
     hcl::{Expr, Format, PathHint},
     layer::CHECKS_RULE,
     module::{Module, is_automatic_var_file, is_local_source},
     path,
-    selector::Glob,
     state::Address,
 };
 

@@ -35,7 +35,7 @@ pub use unit_options::{Exclusion, UnitOptions};
 pub use value::{Value, WILDCARD, may_equal};
 
 use super::{
-    BackendEnv, Dependencies, Entry, Fault, Problem, RunSettings, Tree, layer::Origin, module::Module,
+    BackendEnv, Dependencies, Entry, Fault, Limit, Problem, RunSettings, Tree, layer::Origin, module::Module,
     powers::Downloads, sources::Sources, state::Address,
 };
 
@@ -242,7 +242,7 @@ impl<'a, 's> Evaluator<'a, 's> {
     fn spend(&mut self, steps: usize) -> bool {
         self.findings.steps += steps;
         if self.findings.steps > MAX_STEPS {
-            self.fault(Fault::TooComplex { path: self.dir.clone() });
+            self.fault(Fault::TooComplex { path: self.dir.clone(), limit: Limit::Work });
         }
         self.findings.steps <= MAX_STEPS
     }

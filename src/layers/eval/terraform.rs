@@ -7,7 +7,7 @@
 
 use super::{Evaluator, Position, ScopeKind, StateRead, UnitSource, Value, WILDCARD, value::Shape, with_origin};
 use crate::layers::{
-    Fault, RemoteModule,
+    Fault, Limit, RemoteModule,
     hcl::{Block, Expr},
     module::is_local_source,
     path,
@@ -160,7 +160,7 @@ impl Evaluator<'_, '_> {
             return None;
         }
         if callers.len() > MAX_MODULE_DEPTH {
-            self.fault(Fault::TooComplex { path: file.to_string() });
+            self.fault(Fault::TooComplex { path: file.to_string(), limit: Limit::ModuleDepth });
             return None;
         }
         let called = self.sources.module(&dir, self.settings.engine);

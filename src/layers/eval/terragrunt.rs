@@ -68,7 +68,9 @@ impl Evaluator<'_, '_> {
         let module = self.sources.file(file);
         self.follow(file, &why);
         match module.problems.first() {
-            Some((_, ParseProblem::TooLarge)) => self.fault(Fault::TooComplex { path: file.to_owned() }),
+            Some((_, ParseProblem::TooLarge(limit))) => {
+                self.fault(Fault::TooComplex { path: file.to_owned(), limit: *limit })
+            }
             Some((_, ParseProblem::Syntax)) => self.note(format!("`{file}` cannot be parsed")),
             None => {}
         }

@@ -3,15 +3,14 @@
 
 use serde_json::Value;
 
+use crate::layers::yaml_limits;
+
 pub fn parse(text: &str) -> Result<Value, String> {
-    // One anchor for hundreds of projects is usual in these files, and so is a key that is given twice.
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
-        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
-        strict_booleans: true,
-        with_snippet: false,
-    };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string().chars().take(200).collect())
+    let mut options = yaml_limits::options();
+    // A key that is given twice is usual in these files.
+    (options.duplicate_keys, options.strict_booleans) = (serde_saphyr::DuplicateKeyPolicy::LastWins, true);
+    serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| yaml_limits::explain(&error).unwrap_or_else(|| error.to_string().chars().take(200).collect()))
 }
 
 /// A string, number or boolean as text.

@@ -1,21 +1,29 @@
 //! Parses HCL's JSON form, as in `.tf.json` files, into the same blocks and expressions as the native syntax. Also
 //! turns plain JSON and YAML data into expressions.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{
-    Deserializer as _,
-    de::{MapAccess, Visitor},
+    Deserialize, Deserializer,
+    de::{MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Value, value::RawValue};
 
-use super::{Attribute, Block, Expr, ParseProblem, Source, TOP, native};
+use super::{
+    Attribute, Block, Expr, ParseProblem, Source, TOP, native,
+    weight::{MAX_FILE_WEIGHT, NODE},
+};
+use crate::layers::Limit;
 
 /// Parses a file of HCL's JSON form. JSON does not tell labels from attributes, so the number of labels is given here
 /// for each kind of block. Any other key is a top-level attribute.
 pub fn parse(text: &str) -> Source {
-    // Only parsing a `Value` limits the nesting, which the functions below rely on.
-    let (Ok(Value::Object(_)), Ok(top)) = (serde_json::from_str(text), serde_json::from_str(text)) else {
+    if has_too_many_values(text) {
+        return native::guess(text, ParseProblem::TooLarge(Limit::Values));
+    }
+    // Parsing a raw value does not limit the nesting, which the functions below rely on.
+    let is_object = matches!(serde_json::from_str(text), Ok(Data(Expr::Object(_))));
+    let Some(top) = serde_json::from_str(text).ok().filter(|_| is_object) else {
         return native::guess(text, ParseProblem::Syntax);
     };
     let mut file = File { text, line_ends: text.match_indices('\n').map(|(at, _)| at).collect(), blocks: Vec::new() };
@@ -38,9 +46,80 @@ pub fn parse(text: &str) -> Source {
     Source { blocks: file.blocks, ..Source::default() }
 }
 
-/// Wraps parsed data, whose strings are no templates. None stands for a file that did not parse.
-pub fn data(value: Option<Value>) -> Source {
-    value.map_or(Source::unparsed(ParseProblem::Syntax), |value| Source::of_value(constant(value)))
+/// Parses JSON whose strings are no templates.
+pub fn data(text: &str) -> Source {
+    if has_too_many_values(text) {
+        return Source::unparsed(ParseProblem::TooLarge(Limit::Values));
+    }
+    serde_json::from_str(text).map_or(Source::unparsed(ParseProblem::Syntax), |Data(value)| Source::of_value(value))
+}
+
+/// Wraps parsed YAML. None stands for a file that did not parse.
+pub fn of_yaml(value: Option<Value>) -> Source {
+    let data = value.and_then(|value| Data::deserialize(value).ok());
+    data.map_or(Source::unparsed(ParseProblem::Syntax), |Data(value)| Source::of_value(value))
+}
+
+/// Counts the marks that a key or a value can follow. Those within strings count too, since a template has values.
+fn has_too_many_values(text: &str) -> bool {
+    text.bytes().filter(|byte| b"[{,:".contains(byte)).count() > MAX_FILE_WEIGHT / NODE
+}
+
+/// Plain data as an expression. It is read directly, because `Value` takes over 600 bytes for the smallest object.
+struct Data(Expr);
+
+impl<'de> Deserialize<'de> for Data {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyData).map(Self)
+    }
+}
+
+struct AnyData;
+
+impl<'de> Visitor<'de> for AnyData {
+    type Value = Expr;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Expr, E> {
+        Ok(Expr::Null)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Expr, E> {
+        Ok(Expr::Text(flag.to_string()))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Expr, E> {
+        Ok(Expr::Text(number.to_string()))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Expr, E> {
+        Ok(Expr::Text(number.to_string()))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Expr, E> {
+        Ok(Expr::Text(Value::from(number).to_string()))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Expr, E> {
+        Ok(Expr::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Expr, A::Error> {
+        let items = std::iter::from_fn(|| items.next_element().transpose()).map(|item| item.map(|Data(item)| item));
+        Ok(Expr::List(items.collect::<Result<Box<[_]>, _>>()?.into()))
+    }
+
+    /// Of a key that is given twice, the last value counts.
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Expr, A::Error> {
+        let entries: BTreeMap<String, Data> =
+            std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>()?;
+        Ok(Expr::Object(
+            entries.into_iter().map(|(key, Data(value))| (Expr::Text(key), value)).collect::<Box<[_]>>().into(),
+        ))
+    }
 }
 
 struct File<'a> {
@@ -86,22 +165,10 @@ fn expr(value: &RawValue) -> Expr {
             Expr::Object(members(value).into_iter().map(|(key, value)| (native::template(&key), expr(value))).collect())
         }
         Some(b'[') => Expr::List(items(value).into_iter().map(expr).collect()),
-        _ => match serde_json::from_str(value.get()).unwrap_or_default() {
-            Value::String(text) => native::template(&text),
-            scalar => constant(scalar),
+        _ => match serde_json::from_str(value.get()) {
+            Ok(Data(Expr::Text(text))) => native::template(&text),
+            _ => Expr::Null,
         },
-    }
-}
-
-fn constant(value: Value) -> Expr {
-    match value {
-        Value::Null => Expr::Null,
-        Value::String(text) => Expr::Text(text),
-        Value::Bool(_) | Value::Number(_) => Expr::Text(value.to_string()),
-        Value::Array(items) => Expr::List(items.into_iter().map(constant).collect()),
-        Value::Object(entries) => {
-            Expr::Object(entries.into_iter().map(|(key, value)| (Expr::Text(key), constant(value))).collect())
-        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Block, Expr};
 const MAX_LOOKUPS: usize = 200;
 
 /// A `collection[key]` or a `lookup(collection, key)` whose key is the workspace, or a local value that may hold it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Lookup {
     pub collection: Expr,
     pub key: Expr,

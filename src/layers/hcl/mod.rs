@@ -7,6 +7,7 @@ mod lookups;
 mod native;
 mod operators;
 mod prune;
+mod weight;
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use native::Operators;
 pub use native::UNPARSED_TEMPLATE;
 pub use prune::{PathHint, is_file_function};
 
-use super::{MAX_FILE_BYTES, backend_keys};
+use super::{Limit, MAX_FILE_BYTES, backend_keys, yaml_limits};
 
 /// A larger file is not taken for a backend's settings.
 const MAX_BACKEND_CONFIG_BYTES: usize = 32 << 10;
@@ -53,7 +54,7 @@ pub enum Format {
 }
 
 /// One file, parsed. What lies outside any block is in a block of the kind `TOP`.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Source {
     pub blocks: Vec<Arc<Block>>,
     /// The blocks as they were before pruning, for working out what a plan could run, read or reach.
@@ -73,7 +74,7 @@ pub enum ParseProblem {
     /// The file has a syntax error. `Source::blocks` holds the blocks that could be made out.
     Syntax,
     /// The file may well be valid, but is too large or too deeply nested to be read.
-    TooLarge,
+    TooLarge(Limit),
 }
 
 /// A top-level block. Nested blocks are attributes, as in HCL's JSON form. For example, the nested block `backend "s3"
@@ -161,13 +162,13 @@ impl Source {
             return Self::unparsed(ParseProblem::Syntax);
         }
         let mut source = match format {
-            _ if bytes.len() > MAX_FILE_BYTES => native::guess(&text, ParseProblem::TooLarge),
+            _ if bytes.len() > MAX_FILE_BYTES => native::guess(&text, ParseProblem::TooLarge(Limit::FileSize)),
             Format::Code | Format::Override => native::parse(&text, Operators::Opaque),
             Format::Text | Format::Commands => Self::of_value(Expr::Text(text.replace("\r\n", "\n"))),
             Format::Hcl | Format::BackendConfig => native::parse(&text, Operators::Parsed),
             Format::CodeJson | Format::OverrideJson | Format::HclJson => json::parse(&text),
-            Format::Json => json::data(serde_json::from_str(&text).ok()),
-            Format::Yaml => json::data(serde_saphyr::from_str(&text).ok()),
+            Format::Json => json::data(&text),
+            Format::Yaml => json::of_yaml(serde_saphyr::from_str_with_options(&text, yaml_limits::options()).ok()),
             // Nearly every function that reads a file has `file` in its name, so other templates are not parsed.
             Format::Template if text.contains("file") => Self::of_value(native::template(&text)),
             Format::Template => Self::of_value(Expr::Null),

@@ -13,7 +13,9 @@ use tree_sitter::{Node, ParseOptions, Parser, Tree};
 use super::{
     Attribute, Block, Call, Expr, For, ParseProblem, Source, TOP,
     operators::{self, Token},
+    weight::{self, MAX_FILE_WEIGHT},
 };
+use crate::layers::Limit;
 
 const MAX_DEPTH: usize = 64;
 /// The parser reports after every hundred steps, and valid code takes a few steps per byte.
@@ -45,7 +47,8 @@ pub fn parse(text: &str, operators: Operators) -> Source {
     }
     if source.problem == Some(ParseProblem::Syntax) {
         // One mistake can swallow the rest of a file, so each block gets a chance of its own.
-        source.blocks = parse_in_parts(text, 1, operators).blocks;
+        let by_block = parse_in_parts(text, 1, operators);
+        (source.blocks, source.problem) = (by_block.blocks, by_block.problem.max(source.problem));
     }
     source
 }
@@ -53,12 +56,16 @@ pub fn parse(text: &str, operators: Operators) -> Source {
 /// Parses the text in parts of at least `least` bytes, cutting before blocks that start a line.
 fn parse_in_parts(text: &str, least: usize, operators: Operators) -> Source {
     static BLOCK_START: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?m)^[a-z_]+( +"[^"\n]*")* *\{"#));
-    let (mut source, mut start, mut line) = (Source::default(), 0, 1);
+    let (mut source, mut start, mut line, mut weight) = (Source::default(), 0, 1, 0);
     while start < text.len() {
         let next = (start + least < text.len()).then(|| BLOCK_START.find_at(text, start + least)).flatten();
         let end = next.map_or(text.len(), |block| block.start());
         let part = parse_part(&text[start..end], line, operators);
         line += text[start..end].matches('\n').count() as u32;
+        weight += weight::of_blocks(&part.blocks);
+        if weight > MAX_FILE_WEIGHT {
+            return guess(text, ParseProblem::TooLarge(Limit::Values));
+        }
         source.blocks.extend(part.blocks);
         (source.problem, start) = (source.problem.max(part.problem), end);
     }
@@ -122,7 +129,7 @@ fn parse_part(text: &str, first_line: u32, operators: Operators) -> Source {
     blocks.extend((!top.is_empty()).then(|| Block::at(first_line, TOP, Vec::new(), top)));
     let mut source = if tree.root_node().has_error() { guess(text, ParseProblem::Syntax) } else { Source::default() };
     source.blocks.extend(blocks.into_iter().map(Arc::new));
-    source.problem = reader.too_deep.then_some(ParseProblem::TooLarge).or(source.problem);
+    source.problem = reader.too_deep.then_some(ParseProblem::TooLarge(Limit::Nesting)).or(source.problem);
     source
 }
 
@@ -140,7 +147,7 @@ fn syntax_tree(text: &str) -> Result<Tree, ParseProblem> {
     let options = ParseOptions::new().progress_callback(&mut progress);
     let tree =
         parser.parse_with_options(&mut |at, _| text.as_bytes().get(at..).unwrap_or_default(), None, Some(options));
-    tree.ok_or(if has_error { ParseProblem::Syntax } else { ParseProblem::TooLarge })
+    tree.ok_or(if has_error { ParseProblem::Syntax } else { ParseProblem::TooLarge(Limit::BlockSize) })
 }
 
 fn children(node: Node<'_>) -> Vec<Node<'_>> {

@@ -27,7 +27,7 @@ use super::{
     DiscoveryError, Layer, Tree,
     discover::Budget,
     eval::powers::inspect,
-    sources::{ReadBlob, Sources},
+    sources::{Detail, ReadBlob, Sources},
     stacks::Stacks,
 };
 use crate::common::ids::Digest;
@@ -103,11 +103,18 @@ pub fn analyse(
         true => Stacks::generate(&tree, &mut read, &mut Budget::default(), &mut Vec::new())?,
         false => (Stacks::default(), Cow::Borrowed(&*tree)),
     };
-    let mut sources = Sources::new(&tree, &mut read);
+    let mut sources = Sources::new(&tree, &mut read, Detail::Whole);
     sources.values = stacks.values.clone();
-    let mut analyses: Vec<_> = layers.iter().map(|layer| inspect(layer, downloads, &mut sources)).collect();
-    analyses.iter_mut().for_each(|analysis| stacks.trace_powers_back(analysis));
-    sources.check().map(|()| analyses)
+    let mut analyses = Vec::new();
+    for layer in layers {
+        // Unpruned, the code of all layers together may not fit.
+        sources.forget_if_half_full();
+        let mut analysis = inspect(layer, downloads, &mut sources);
+        sources.check()?;
+        stacks.trace_powers_back(&mut analysis);
+        analyses.push(analysis);
+    }
+    Ok(analyses)
 }
 
 impl fmt::Display for Place {

@@ -4,6 +4,7 @@ mod commands;
 mod config;
 mod evidence;
 mod finding;
+mod fuzz;
 mod hostile;
 mod inputs;
 mod order;

@@ -28,15 +28,23 @@ pub(super) fn plan(
 ) -> Result<Handled, Reply> {
     ensure_live(view)?;
     // A stop, such as a merge conflict, holds up the whole change. `Untrusted` is the stop that this command lifts.
-    if let Some(stop) = view.scope.stop().filter(|stop| !stop.allows_runs() && **stop != Stop::Untrusted) {
-        return Err(Reply::Stopped(stop.clone()));
+    let stop = view.scope.stop().filter(|stop| !stop.allows_runs() && **stop != Stop::Untrusted);
+    if let Some(conflict @ Stop::Conflict(_)) = stop {
+        return Err(Reply::Stopped(conflict.clone()));
     }
-    let selected = select::select(view, comment, selectors, Among::ChangeOrNamed)?;
     let mut edits = Vec::new();
     if lacks_trust(view) {
         ensure_head_was_seen(view, comment)?;
         edits.push(Edit::VouchForHead);
     }
+    // The head is vouched for also if there is nothing to plan, so that the checks go on to judge its code.
+    if let Some(stop) = stop {
+        return Ok(Handled::without_effect(edits, Reply::Stopped(stop.clone())));
+    }
+    let selected = match select::select(view, comment, selectors, Among::ChangeOrNamed) {
+        Err(Reply::NoLayers) => Vec::new(),
+        selected => selected?,
+    };
     let (mut planned, mut refusal) = (Vec::new(), Reply::NoLayers);
     for layer in selected {
         // The comment that admits a fork's code says nothing about its powers.

@@ -19,7 +19,7 @@ use crate::{
     common::ids::{Digest, Oid, Person, RunId, StateKey, UserId},
     layers::{Catalog, Layer},
     owners::{CodeOwners, Owner},
-    run::{Outcome, Source, StateLock},
+    run::{Outcome, PlanSummary, Source, StateLock},
 };
 
 pub struct Facts {
@@ -37,6 +37,9 @@ pub struct Facts {
     pub code: Code,
     /// Whether a webhook has said who pushed the pull request's head, or the branch's tip.
     pub pusher_known: bool,
+    /// The states for which several other open pull requests have been active more recently than this one. Empty for
+    /// the decision that follows a command, a review or a push.
+    pub idle_on: BTreeSet<StateKey>,
     /// Commands that have had no answer yet, oldest first.
     pub commands: Vec<CommandComment>,
     /// The progress of the change's `awaited_runs`.
@@ -56,13 +59,13 @@ impl Facts {
     pub(super) fn ended_run(&self, run: RunId) -> Option<(&Outcome, DateTime<Utc>)> {
         match self.runs.get(&run)? {
             Progress::Ended { outcome, started_at } => Some((outcome, *started_at)),
-            Progress::Queued | Progress::Running | Progress::AwaitsStateLock(_) => None,
+            Progress::Queued | Progress::Running | Progress::Previewed(_) | Progress::AwaitsStateLock(_) => None,
         }
     }
 
     /// Whether a worker has the run now. A run that this very decision starts is still queued.
     pub(super) fn has_started(&self, run: RunId) -> bool {
-        matches!(self.runs.get(&run), Some(Progress::Running | Progress::AwaitsStateLock(_)))
+        matches!(self.runs.get(&run), Some(Progress::Running | Progress::Previewed(_) | Progress::AwaitsStateLock(_)))
     }
 }
 
@@ -175,6 +178,9 @@ pub struct Code {
     pub edits_rules: bool,
     /// What an open pull request edits that needs an approval of its own, such as the rules. Empty if it cannot be merged.
     pub edits: Vec<Arc<FileEdit>>,
+    /// While the pull request's code is unread because no writer has asked for a plan: the layers that the paths of its
+    /// files suggest. They are only shown.
+    pub likely_layers: Vec<Arc<Layer>>,
 }
 
 impl Code {
@@ -197,6 +203,8 @@ pub struct RemovedLayer {
 pub enum Progress {
     Queued,
     Running,
+    /// A plan that is still running, with what a plan without the refresh has found.
+    Previewed(Box<PlanSummary>),
     /// An apply that has started, and can change nothing until someone else frees the state.
     AwaitsStateLock(StateLock),
     Ended {

@@ -5,7 +5,7 @@
 
 use chrono::{DateTime, Utc};
 
-use super::clearance::PUSHER_PATIENCE;
+use super::{clearance::PUSHER_PATIENCE, self_approval};
 use crate::{
     common::ids::Person,
     layers::powers::Power,
@@ -57,7 +57,7 @@ pub fn covered_powers<'a>(
     at: DateTime<Utc>,
 ) -> Result<Vec<&'a Power>, NoGoAhead> {
     let mut powers: Vec<_> = layer.progress.powers_awaiting_go_ahead().iter().collect();
-    if !layer.code.current_and_former().all(|named| named.rules.self_approval) {
+    if !(self_approval::is_set(layer) && layer.progress.self_approval().held_at(at)) {
         powers.retain(|power| !is_author(view, layer, power, by));
         if powers.is_empty() {
             return Err(NoGoAhead::OwnPower);

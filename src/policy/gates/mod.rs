@@ -81,6 +81,7 @@ impl Gate {
         let is_draft = view.stage == Stage::Open && view.facts.pull.as_ref().is_some_and(|pull| pull.draft);
         gate.blockers.extend(is_draft.then_some(Blocker::Draft));
         gate.blockers.extend(faults(layer));
+        gate.blockers.extend(view.facts.code.owners.refusal.clone().map(Blocker::Fault));
         gate.blockers.extend((layer.code.removed && !can_be_planned(layer)).then_some(Blocker::Removed));
         gate.blockers.extend(locks::lock_in_the_way(view, layer));
         for freeze in &view.ledger.repo.freezes {

@@ -44,7 +44,8 @@ fn judge<T>(answer: &Lookup<T>, blocker_for: impl FnOnce(Option<&T>) -> Option<B
 pub fn exceeds_cost_limit(layer: LayerView) -> Option<Blocker> {
     let limit =
         layer.code.current_and_former().filter_map(|named| named.rules.max_monthly_increase).reduce(f64::min)?;
-    match &layer.progress.open_plan()?.summary.cost {
+    // A preview has no estimate. Its full plan is held to the limit.
+    match &layer.progress.open_plan().filter(|_| !layer.progress.shows_preview())?.summary.cost {
         Some(Cost::Monthly { difference, .. }) if *difference <= limit => None,
         Some(Cost::Monthly { difference, currency }) => {
             Some(Blocker::CostTooHigh { increase: *difference, limit, currency: currency.clone() })

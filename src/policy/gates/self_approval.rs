@@ -20,7 +20,9 @@ pub struct RuleChange(LayerName, SelfApproval);
 
 /// Finds the layers for which the rule has been turned on or off.
 pub fn follow(view: View) -> Vec<RuleChange> {
-    let changes = view.layers().filter_map(|layer| {
+    // A removed layer that another change has taken over is about to leave this one.
+    let layers = view.layers().filter(|layer| !layer.code.removed || view.is_responsible_for(layer.state()));
+    let changes = layers.filter_map(|layer| {
         let now = match (layer.progress.self_approval(), is_set(layer)) {
             (SelfApproval::Off, true) => SelfApproval::Since(after_known_opinions(view, layer)),
             (SelfApproval::Always | SelfApproval::Since(_), false) => SelfApproval::Off,

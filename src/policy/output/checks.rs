@@ -5,6 +5,7 @@
 //! each layer. A reader is a layer that is planned because another layer's outputs changed. It is speculative, and has
 //! no row, until its plan turns out to have something to do.
 
+use super::rows::status_for_checks;
 use crate::{
     layers::Trigger,
     policy::{
@@ -97,7 +98,7 @@ fn allows_merge(view: View, row: &Row) -> bool {
     let Some(layer) = view.layer(&row.layer) else { return row.status.is_done() };
     let trigger = order::trigger(view, layer);
     let needs_no_approval = layer.code.current_and_former().all(|named| named.rules.approvals == 0);
-    match row.status {
+    match status_for_checks(view, layer, row) {
         _ if layer.needs_full_plan() => false,
         // After the merge, nothing applies a reader that has no request, as in a circle that does not come to rest.
         Status::Ready if view.stage == Stage::Merged && trigger != Trigger::Manual && is_unrequested_reader(layer) => {

@@ -56,6 +56,11 @@ pub enum Automerge {
 }
 
 impl Report {
+    /// Whether a plan is out of date, and stays so until someone shows an interest in the pull request.
+    pub fn is_left_out_of_date(&self) -> bool {
+        self.rows.iter().any(|row| row.awaits == Some(Awaits::Activity))
+    }
+
     /// For a pull request of which nothing is known but its head.
     pub fn undecided(commit: Oid) -> Self {
         Self {
@@ -184,6 +189,9 @@ pub struct ShownPlan {
     pub options: PlanOptions,
     /// Whether the plan leaves part of the code unapplied, so a full plan has to follow.
     pub partial: bool,
+    /// Whether this was planned without the refresh, while the full plan is still running.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub preview: bool,
     pub summary: PlanSummary,
 }
 
@@ -234,6 +242,8 @@ pub enum Awaits {
     Apply(ChangeKey),
     /// GitHub has yet to say who pushed the head.
     Pusher,
+    /// A command, a review or a push. The plan is out of date, and is not renewed until then.
+    Activity,
     /// The running apply waits for this lock in the backend.
     StateLock(StateLock),
 }
@@ -252,6 +262,8 @@ pub enum Renewal {
     Asked,
     /// By the `drift` schedule.
     Drifted,
+    /// The full plan has taken the place of a preview that does something else.
+    DiffersFromPreview,
 }
 
 /// The status word of a layer in the summary.

@@ -9,8 +9,9 @@ use crate::{
     common::ids::{LayerName, RunId},
     layers::{Layer, Trigger},
     policy::{
-        Awaits, Blocker, IssueState, Progress, Row, ShownPlan, Stage, Status, Why,
+        Awaits, Blocker, IssueState, Progress, Renewal, Row, ShownPlan, Stage, Status, Why,
         gates::{self, Gate, clearance, environment, order},
+        runs::plans::is_left_out_of_date,
         scope::ResolvedLayer,
         state::{ChangeLayer, Joined, Phase},
         view::{LayerView, View},
@@ -35,7 +36,7 @@ pub fn row(view: View, name: &str) -> Option<Row> {
     let phase = shown_phase(progress);
     let LayerStatus { status, gate, awaits } = match (status_of_phase(view, progress, phase), layer) {
         (Some(status), _) => LayerStatus { status, gate: Gate::default(), awaits: awaited_state_lock(view, phase) },
-        (None, Some(layer)) => status_at_gate(view, layer, phase),
+        (None, Some(layer)) => mark_if_out_of_date(view, layer, status_at_gate(view, layer, phase)),
         (None, None) => {
             LayerStatus { status: Status::Blocked, gate: Gate::blocked_by(vec![Blocker::Stopped]), awaits: None }
         }
@@ -68,7 +69,10 @@ pub fn row(view: View, name: &str) -> Option<Row> {
         missing: if progress.open_plan().is_some() { gate.missing } else { Vec::new() },
         approved_by: approved_by.into_iter().collect(),
         awaits,
-        renewal: phase.renewal().filter(|_| status == Status::NeedsApproval && may_have_lost_approvals(view, progress)),
+        renewal: phase.renewal().filter(|renewal| match renewal {
+            Renewal::DiffersFromPreview => matches!(status, Status::NeedsApproval | Status::Ready),
+            _ => status == Status::NeedsApproval && may_have_lost_approvals(view, progress),
+        }),
         superseded_by: if let Phase::Superseded { by } = phase { Some(by.clone()) } else { None },
         remarks,
         approval_issue: IssueState::Unneeded,
@@ -131,6 +135,46 @@ fn status_at_gate(view: View, layer: LayerView, phase: &Phase) -> LayerStatus {
     LayerStatus { status, gate, awaits }
 }
 
+/// An idle pull request's outdated layer reads the same while other pull requests lock it, apply it and merge. Each
+/// edit of a summary costs a call, and there may be a hundred such pull requests.
+fn mark_if_out_of_date(view: View, layer: LayerView, found: LayerStatus) -> LayerStatus {
+    let is_outdated = matches!(layer.phase(), Phase::Outdated { .. }) && found.status != Status::Failed;
+    if !is_outdated || !is_left_out_of_date(view, layer) {
+        return found;
+    }
+    let mut gate = found.gate;
+    gate.blockers.retain(|blocker| !matches!(blocker, Blocker::Locked { .. } | Blocker::SiblingLocked { .. }));
+    let status = if gate.blockers.is_empty() { Status::Waiting } else { Status::Blocked };
+    LayerStatus { status, gate, awaits: Some(Awaits::Activity) }
+}
+
+/// The status by which the checks judge a row. Being out of date hides no missing approval and no lock from them.
+pub fn status_for_checks(view: View, layer: LayerView, row: &Row) -> Status {
+    if row.awaits == Some(Awaits::Activity) { status_at_gate(view, layer, layer.phase()).status } else { row.status }
+}
+
+/// The row of a layer that an unread pull request is likely to affect.
+pub fn likely_row(view: View, layer: &Layer) -> Row {
+    let own_files = view.facts.code.own_files.keys().filter(|path| layer.inputs.contains(path));
+    Row {
+        layer: layer.name.clone(),
+        state: layer.state.clone(),
+        status: Status::Blocked,
+        why: why_by_inputs(layer, &Vec::from_iter(own_files.cloned())),
+        run: None,
+        plan: None,
+        failure: None,
+        blockers: vec![Blocker::Stopped],
+        missing: Vec::new(),
+        approved_by: Vec::new(),
+        awaits: None,
+        renewal: None,
+        superseded_by: None,
+        remarks: Vec::new(),
+        approval_issue: IssueState::Unneeded,
+    }
+}
+
 /// What would start the apply of a layer that is `ready`.
 fn awaited_request(view: View, layer: LayerView) -> Awaits {
     match (order::trigger(view, layer), view.stage) {
@@ -148,7 +192,7 @@ fn awaited_state_lock(view: View, phase: &Phase) -> Option<Awaits> {
     let Phase::Applying { run, .. } = phase else { return None };
     match view.facts.runs.get(run)? {
         Progress::AwaitsStateLock(lock) => Some(Awaits::StateLock(lock.clone())),
-        Progress::Queued | Progress::Running | Progress::Ended { .. } => None,
+        Progress::Queued | Progress::Running | Progress::Previewed(_) | Progress::Ended { .. } => None,
     }
 }
 
@@ -161,6 +205,7 @@ fn shown_plan(view: View, progress: &ChangeLayer, layer: Option<LayerView>) -> O
         publication_key: plan.publication_key(),
         options: plan.options.clone(),
         partial: layer.is_some_and(is_partial),
+        preview: progress.shows_preview(),
         summary: plan.summary.clone(),
     })
 }
@@ -184,10 +229,7 @@ pub fn why_affected(view: View, layer: LayerView) -> Why {
     paths.sort_by_key(|path| !view.facts.code.own_files.contains_key(path));
     match layer.progress.joined() {
         _ if layer.code.removed => Why::Removed,
-        _ if !paths.is_empty() => Why::Inputs {
-            chains: paths.iter().take(TRACED_INPUTS).map(|path| layer.code.layer.why(path)).collect(),
-            more: paths.len().saturating_sub(TRACED_INPUTS),
-        },
+        _ if !paths.is_empty() => why_by_inputs(&layer.code.layer, &paths),
         Joined::Reader { of, .. } => Why::Reads(of.clone()),
         Joined::Named => Why::Named,
         Joined::Affected if view.stage == Stage::Drift => Why::Drift,
@@ -195,6 +237,11 @@ pub fn why_affected(view: View, layer: LayerView) -> Why {
         // No file differs, so what is live must differ from the code because of an earlier apply.
         Joined::Affected => Why::Applied,
     }
+}
+
+fn why_by_inputs(layer: &Layer, paths: &[String]) -> Why {
+    let chains = paths.iter().take(TRACED_INPUTS).map(|path| layer.why(path)).collect();
+    Why::Inputs { chains, more: paths.len().saturating_sub(TRACED_INPUTS) }
 }
 
 /// Discovery's notes on the layer, and warnings about a state that may be left behind.

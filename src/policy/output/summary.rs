@@ -3,7 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{checks::checks, rows::row};
+use super::{
+    checks::checks,
+    rows::{likely_row, row},
+};
 use crate::{
     common::ids::{Oid, StateKey},
     policy::{
@@ -21,10 +24,13 @@ pub fn report(view: View) -> Report {
     // A speculative layer is planned only to see whether changed outputs affect it. It is counted, but gets no row.
     let is_shown = |name: &&_| view.change.layer(name).is_some_and(|layer| !layer.is_speculative());
     let names = view.names_in_apply_order();
-    let rows: Vec<_> = names.iter().map(|name| name.as_str()).filter(is_shown).filter_map(|it| row(view, it)).collect();
+    let mut rows: Vec<_> =
+        names.iter().map(|name| name.as_str()).filter(is_shown).filter_map(|it| row(view, it)).collect();
     let edits: Vec<_> = edits(view).map(EditView::review).collect();
     let (is_open, stop) = (view.stage == Stage::Open, view.scope.stop());
     let speculative = names.len() - rows.len();
+    let likely = facts.code.likely_layers.iter().filter(|it| view.is_tracked_here(it) && !names.contains(&it.name));
+    rows.extend(likely.map(|layer| likely_row(view, layer)));
     let is_unread_code = |path: &&String| is_open && facts.code.catalog.unread.code.contains(path.as_str());
     let unread_code: Vec<_> = facts.code.own_files.keys().filter(is_unread_code).cloned().collect();
     let notes = [

@@ -5,6 +5,7 @@ pub mod applies;
 pub mod expiry;
 pub mod locks;
 pub mod plans;
+pub mod previews;
 pub mod requests;
 pub mod results;
 pub mod settle;

@@ -3,6 +3,7 @@
 //! A layer of the change (the pull request or issue) is due if it has no plan yet, if its plan is outdated, or if its
 //! drift schedule says so. Plans that nobody waits for run in the background, behind the others.
 
+use super::previews;
 use crate::{
     common::ids::{LayerName, RunId, StateKey},
     policy::{
@@ -85,7 +86,19 @@ pub fn may_renew(view: View, layer: LayerView, renewal: Renewal) -> bool {
             || (ahead.progress.request().is_some() && Gate::of(view, ahead).is_open())
     };
     let is_premature = renewal == Renewal::StateMoved && order::layers_ahead(view, layer).any(is_about_to_be_applied);
-    order::applying_change(view, layer).is_none() && view.other_lock_holder(layer.state()).is_none() && !is_premature
+    let is_free = order::applying_change(view, layer).is_none() && view.other_lock_holder(layer.state()).is_none();
+    is_free && !is_premature && !is_left_out_of_date(view, layer)
+}
+
+/// Whether the layer's next plan waits for the pull request's next command, review or push, because nobody has shown an
+/// interest in it lately. Otherwise each merge would plan every open pull request of the layer again.
+pub fn is_left_out_of_date(view: View, layer: LayerView) -> bool {
+    view.stage == Stage::Open
+        && view.facts.idle_on.contains(layer.state())
+        && view.may_run()
+        && !view.holds_a_lock()
+        && view.change.layers().all(|(_, layer)| layer.request().is_none())
+        && Gate::of(view, layer).approvals.is_empty()
 }
 
 /// Whether a scheduled drift plan would disturb nothing.
@@ -120,7 +133,10 @@ impl NewPlan {
             name: layer.name.clone(),
             state: layer.state().clone(),
             occasion,
-            spec: layer.run_spec(view, &layer.code.source, job),
+            spec: RunSpec {
+                wants_preview: previews::is_wanted(view, layer),
+                ..layer.run_spec(view, &layer.code.source, job)
+            },
             basis: layer.code.basis(view.ledger),
             options,
             priority: priority(view, layer),

@@ -8,11 +8,12 @@ pub mod pushes;
 pub mod readers;
 pub mod rediscovery;
 mod resolved;
+pub mod trust;
 
 use std::collections::BTreeMap;
 
-pub use self::{membership::Join, resolved::ResolvedLayer};
-use super::{PullState, Stage, Stop, view::View};
+pub use self::{membership::Join, resolved::ResolvedLayer, trust::lacks_trust};
+use super::{Stage, Stop, view::View};
 use crate::common::ids::LayerName;
 
 /// The code of a change's layers, looked up once for all the passes that follow.
@@ -55,12 +56,4 @@ impl Scope {
     pub fn stop(&self) -> Option<&Stop> {
         self.stop.as_ref()
     }
-}
-
-/// Whether the pull request comes from a fork or from someone without write access, and no writer has vouched for its
-/// head. A bot that has a branch in the repository, such as Renovate, is trusted.
-pub fn lacks_trust(view: View) -> bool {
-    let Some(pull) = view.facts.pull.as_ref().filter(|pull| pull.state == PullState::Open) else { return false };
-    let vouched_for = view.change.head().is_some_and(|head| head.vouched_for);
-    !vouched_for && (pull.from_fork || !(pull.author.is_bot() || view.github.can_write(&pull.author)))
 }

@@ -35,6 +35,9 @@ pub enum Phase {
         renewal: Option<Renewal>,
         /// During a scheduled drift plan: the earlier phase, which the drift issue goes on showing.
         shown_meanwhile: Option<Box<Phase>>,
+        /// What a plan without the refresh has found. It can be approved, but only `Planned` leads to an apply.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        preview: Option<Box<Plan>>,
     },
     /// Nothing ran, because the code of `source` has new powers that wait for a go-ahead.
     Held {

@@ -15,7 +15,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub run: RunId,
-    /// The first of an unbroken series of plans with this fingerprint. An approval covers the whole series.
+    /// The first of an unbroken series of plans with this fingerprint. An approval covers the whole series. A series
+    /// that begins with a preview has an id that is no run's.
     pub first: RunId,
     pub options: PlanOptions,
     pub source: Source,

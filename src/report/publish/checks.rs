@@ -149,7 +149,9 @@ impl Publisher<'_> {
         // A completed run cannot be reopened, and its annotations cannot be removed. Only its text can change.
         let (reused, unsent) = match before {
             Some(before) if before.state == state && before.annotations == annotations => {
-                if before.text == text || (before.text.is_some() && pace::is_busy(report)) {
+                // New words alone are not worth a call while they keep changing, or while nobody is looking.
+                let can_wait = pace::is_busy(report) || report.is_left_out_of_date();
+                if before.text == text || (before.text.is_some() && can_wait) {
                     return Ok(());
                 }
                 (Some(before), &[][..])

@@ -46,7 +46,7 @@ pub fn error_block(message: &str, room: usize) -> Fenced {
 
 /// A list item that stands in for a section that does not fit.
 pub fn link(row: &Row, context: &Context) -> String {
-    let id = plan(row).map(|plan| format!(" plan `{}`", plan.summary.id())).unwrap_or_default();
+    let id = plan(row).map(|plan| format!(" {} `{}`", kind(plan), plan.summary.id())).unwrap_or_default();
     let run = if row.failure.is_some() { row.run } else { row.plan.as_ref().map(|plan| plan.run) };
     match run {
         Some(run) => format!("- [{}]({}){id}\n", code(&row.layer), (context.run_url)(run)),
@@ -65,7 +65,12 @@ pub fn section(row: &Row, plan_text: &str, rooms: (usize, usize), fold: Fold, co
     let mut text = format!("<details{open}><summary>{}", html_code(&row.layer));
     match plan(row) {
         Some(plan) => {
-            text += &format!(" {} · plan <code>{}</code>", words::counts(&plan.summary.counts), plan.summary.id());
+            text += &format!(
+                " {} · {} <code>{}</code>",
+                words::counts(&plan.summary.counts),
+                kind(plan),
+                plan.summary.id()
+            );
         }
         None => text += &format!(" {}", row.status),
     }
@@ -87,9 +92,13 @@ pub fn section(row: &Row, plan_text: &str, rooms: (usize, usize), fold: Fold, co
         if !plan_text.is_empty() {
             text += &block.text;
         }
-        text += &ending(block.cut || goes_on, "plan", plan.run);
+        text += &ending(block.cut || goes_on, kind(plan), plan.run);
     }
     text + "</details>\n\n"
+}
+
+fn kind(plan: &ShownPlan) -> &'static str {
+    if plan.preview { "preview" } else { "plan" }
 }
 
 fn item(fact: String) -> String {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     common::ids::LayerName,
-    policy::{ApprovalRule, Awaits, EditReview, Report, Row, Stage, Status, Stop},
+    policy::{ApprovalRule, Awaits, EditReview, Renewal, Report, Row, Stage, Status, Stop},
     run::Cause,
 };
 
@@ -132,10 +132,29 @@ fn for_row(row: &Row, stage: Stage, context: &Context) -> Vec<Advice> {
             Some(Awaits::StateLock(lock)) => advice("Wait for the state lock", words::while_locked(lock, &row.layer)),
             _ => advice("Wait for the apply", "A new comment will say how it went."),
         },
+        Status::Queued | Status::Planning if row.plan.as_ref().is_some_and(|plan| plan.preview) => advice(
+            "Read the preview while the plan runs",
+            "A preview skips the refresh, and is never applied. An `approve` now holds if the full plan does the same.",
+        ),
         // A row with a plan may as well be queued for its apply.
         Status::Queued if row.plan.is_some() => advice("Wait for a worker", "The next run is queued."),
         Status::Queued | Status::Planning => advice("Wait for the plans", "They appear here as they finish."),
+        Status::Blocked | Status::Waiting if row.awaits == Some(Awaits::Activity) => advice(
+            "Comment `terrace plan`",
+            "The plan is out of date, and cannot be applied. Any command, review or push has it made again.",
+        ),
         Status::Blocked => return unblock.collect(),
+        Status::NeedsApproval | Status::Ready if row.renewal == Some(Renewal::DiffersFromPreview) => {
+            let differs = advice(
+                "Read the full plan",
+                "The refresh found what the preview did not show, so approvals and requests for the preview have ended.",
+            );
+            let next = match row.status {
+                Status::NeedsApproval => Some(approval(row, stage)),
+                _ => row.awaits.as_ref().and_then(ready),
+            };
+            return [differs].into_iter().chain(next).collect();
+        }
         Status::NeedsApproval => approval(row, stage),
         Status::Ready | Status::Waiting => return row.awaits.iter().filter_map(ready).collect(),
         Status::NoChanges | Status::Applied | Status::Superseded => return Vec::new(),
@@ -181,7 +200,7 @@ fn ready(awaits: &Awaits) -> Option<Advice> {
             advice("Merge, then comment `terrace apply`", "The rules allow an apply only on a comment after the merge.")
         }
         Awaits::Nothing => advice("Read the plan", "The rule `apply: never` keeps Terrace from applying it."),
-        Awaits::Layers(_) | Awaits::Apply(_) | Awaits::Pusher | Awaits::StateLock(_) => return None,
+        Awaits::Layers(_) | Awaits::Apply(_) | Awaits::Pusher | Awaits::Activity | Awaits::StateLock(_) => return None,
     })
 }
 

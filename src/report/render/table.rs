@@ -66,9 +66,14 @@ fn full_line(row: &Row) -> String {
     };
     let findings = checks(row).iter().map(|check| check.findings.len()).sum();
     let cautions = row.plan.iter().filter(|_| !matches!(row.status, Status::Applied | Status::Superseded));
-    let is_empty = cautions.flat_map(|plan| &plan.summary.cautions).any(|caution| *caution == Caution::EmptyState);
     let mut note = words::status_note(row);
-    note.extend(is_empty.then_some(" · the state is empty"));
+    note.extend(cautions.flat_map(|plan| &plan.summary.cautions).filter_map(|caution| match caution {
+        Caution::EmptyState => Some(" · the state is empty".to_owned()),
+        Caution::UndoesDrift { addresses } => {
+            Some(format!(" · undoes drift in {}", count(addresses.len(), "resource")))
+        }
+        _ => None,
+    }));
     note.extend((findings > 0).then(|| format!(" · {}", count(findings, "finding"))));
     line(row, &changes, note.trim_start())
 }

@@ -273,6 +273,7 @@ pub fn awaits(awaits: &Awaits) -> String {
         Awaits::Layers(layers) => format!("for {}", codes(layers)),
         Awaits::Apply(ChangeKey::Pull(number)) => format!("for an apply in #{number}"),
         Awaits::Apply(_) => "for an apply of the tracked branch".into(),
+        Awaits::Activity => "for `terrace plan`, as its plan is out of date".into(),
         Awaits::Pusher => "for GitHub to say who pushed".into(),
         Awaits::StateLock(lock) => format!("once {} is free", state_lock(lock)),
     }
@@ -309,6 +310,11 @@ pub fn caution(caution: &Caution) -> String {
         Caution::EmptyState => "**The state is empty,** so this plan creates everything anew. That is right for a new \
             layer. Otherwise check the backend's key and the workspace."
             .into(),
+        Caution::UndoesDrift { addresses } => format!(
+            "**Undoes drift** in {}. That was changed by hand or by another tool, and not by this code. To keep what is \
+             live, put it in the code.",
+            codes(addresses)
+        ),
         Caution::KeepsPlanVariable { name } => format!(
             "**Applies with the plan's value of {}:** a saved plan keeps its variables, so the value among the apply's \
              credentials is not used. Declare the variable with `ephemeral = true`.",
@@ -341,6 +347,7 @@ pub fn renewal(renewal: Renewal) -> &'static str {
         Renewal::TooOld => "the last one grew too old",
         Renewal::Asked => "someone asked for one",
         Renewal::Drifted => "what is live changed again",
+        Renewal::DiffersFromPreview => "the refresh found what the preview did not show",
     }
 }
 
@@ -387,6 +394,7 @@ pub fn status_note(row: &Row) -> String {
         Status::Failed | Status::ApplyFailed => {
             row.failure.as_ref().map(|failure| cause(failure.cause, &failure.checks)).unwrap_or_default()
         }
+        Status::Queued | Status::Planning if row.plan.as_ref().is_some_and(|plan| plan.preview) => "· preview".into(),
         Status::Queued | Status::Planning => row.renewal.map(|why| format!("as {}", renewal(why))).unwrap_or_default(),
         Status::Superseded => match row.superseded_by {
             Some(Successor::Change(ChangeKey::Pull(number))) => format!("by #{number}"),

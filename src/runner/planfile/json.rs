@@ -1,13 +1,13 @@
 //! Reads what a plan would do from the output of `show -json`. This serves for the plan files that Terrace cannot read
 //! directly, because they are encrypted or of another format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::bail;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Action, Change, Plan, Sensitive, TokenSource, resource_type};
+use super::{Action, Change, Plan, Sensitive, TokenSource, drift, resource_type, sensitive::with_unknown};
 use crate::{common::ids::Digest, layers::Mode};
 
 #[derive(Deserialize)]
@@ -108,6 +108,18 @@ impl Values {
 }
 
 impl Document {
+    fn undone_drift(&self) -> BTreeSet<String> {
+        let drifted: HashMap<_, _> =
+            self.resource_drift.iter().map(|it| ((&it.address, &it.deposed), &it.change)).collect();
+        let undoes = |Resource { address, deposed, change, .. }: &&Resource| {
+            drifted.get(&(address, deposed)).is_some_and(|drift| {
+                let planned = with_unknown(change.field("after").clone(), change.field("after_unknown"));
+                drift::is_undone(drift.field("before"), drift.field("after"), &planned)
+            })
+        };
+        self.resource_changes.iter().filter(undoes).map(|resource| resource.address.clone()).collect()
+    }
+
     fn sensitive(&self) -> Sensitive {
         let mut sensitive = Sensitive::default();
         for Resource { address, change, .. } in self.resource_changes.iter().chain(&self.resource_drift) {
@@ -168,7 +180,7 @@ pub fn read_with_outputs(json: &[u8], mode: Mode, mut stored: BTreeMap<String, V
 }
 
 fn plan_of(document: Document, mode: Mode) -> anyhow::Result<Plan> {
-    let sensitive = document.sensitive();
+    let (sensitive, undone_drift) = (document.sensitive(), document.undone_drift());
     // The JSON also lists variables that the plan has not saved, each with its default value. Those are left out.
     let declared = &document.configuration.root_module.variables;
     let saved_variable = |(name, Variable { value }): (String, Variable)| {
@@ -206,6 +218,7 @@ fn plan_of(document: Document, mode: Mode) -> anyhow::Result<Plan> {
         variables: document.variables.into_iter().filter_map(saved_variable).collect(),
         token_sources: state.into_iter().filter_map(|it| TokenSource::of(&it.mode, &it.r#type)).collect(),
         state_is_empty,
+        undone_drift,
         sensitive,
     };
     Ok(plan.tidied(mode))

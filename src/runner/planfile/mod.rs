@@ -1,6 +1,7 @@
 //! Reads what a plan would do, and sums that up as counts, losses (resources destroyed or replaced) and a fingerprint.
 //! The plan file itself is read where possible, because `show -json` would load every provider again.
 
+mod drift;
 mod json;
 mod proto;
 mod sensitive;
@@ -73,6 +74,8 @@ pub struct Plan {
     resources: Vec<Change>,
     drift: Vec<Change>,
     outputs: Vec<Change>,
+    /// The addresses of the resources that were changed outside the engine in a way that the plan undoes.
+    pub undone_drift: BTreeSet<String>,
     /// Terraform's `action` blocks that would run.
     invocations: Vec<Digest>,
     /// The data sources whose tokens the plan keeps.

@@ -2,7 +2,7 @@
 //! is an error, and the caller asks the engine instead.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet, HashMap},
     io::{Cursor, Read},
 };
 
@@ -12,7 +12,7 @@ use serde_json::Value;
 use zip::{ZipArchive, ZipWriter};
 
 use super::{
-    Action, Change, Plan, Sensitive, resource_type,
+    Action, Change, Plan, Sensitive, drift, resource_type,
     sensitive::{self, State},
     variables,
 };
@@ -122,6 +122,7 @@ pub fn read(file: &[u8], mode: Mode) -> anyhow::Result<(Plan, Vec<u8>)> {
         output.change.unpacked()?.iter().for_each(|value| sensitive.add_output(value));
     }
 
+    let undone_drift = undone_drift(&message)?;
     let mut resources = |encoded: Vec<Bytes>| -> anyhow::Result<Vec<Change>> {
         let read = |encoded: Bytes| {
             let found = ResourceChange::decode(encoded)?;
@@ -142,6 +143,7 @@ pub fn read(file: &[u8], mode: Mode) -> anyhow::Result<(Plan, Vec<u8>)> {
         variables: message.variables.into_iter().filter_map(variable).collect(),
         token_sources: state.token_sources().collect(),
         state_is_empty: stored.as_ref().unwrap_or(&state).is_empty(),
+        undone_drift,
         sensitive,
     };
 
@@ -150,6 +152,27 @@ pub fn read(file: &[u8], mode: Mode) -> anyhow::Result<(Plan, Vec<u8>)> {
         rebuilt.raw_copy_file(zip.by_index_raw(index)?)?;
     }
     Ok((plan.tidied(mode), rebuilt.finish()?.into_inner()))
+}
+
+fn undone_drift(message: &PlanMessage) -> anyhow::Result<BTreeSet<String>> {
+    let mut drifted = HashMap::new();
+    for encoded in &message.resource_drift {
+        let found = ResourceChange::decode(encoded.clone())?;
+        drifted.insert((found.address, found.deposed_key), found.change);
+    }
+    let mut undone = BTreeSet::new();
+    for encoded in message.resource_changes.iter().filter(|_| !drifted.is_empty()) {
+        let mut found = ResourceChange::decode(encoded.clone())?;
+        let Some(drift) = drifted.get(&(found.address.clone(), found.deposed_key)) else { continue };
+        if matches!(action(&mut found.change)?, Action::Create | Action::Update | Action::Replace) {
+            // Drift has no second value if the resource is gone.
+            let mut values = drift.unpacked()?.into_iter();
+            let (stored, live) = (values.next().unwrap_or_default(), values.next().unwrap_or_default());
+            let planned = found.change.unpacked()?.pop().unwrap_or_default();
+            undone.extend(drift::is_undone(&stored, &live, &planned).then_some(found.address));
+        }
+    }
+    Ok(undone)
 }
 
 fn read_state(zip: &mut ZipArchive<Cursor<&[u8]>>, name: &str) -> anyhow::Result<State> {

@@ -205,7 +205,23 @@ fn to_json(packed: Packed) -> Value {
     }
 }
 
-fn is_unknown(value: &Value) -> bool {
+/// Marks the unknown parts of a value from the plan's JSON, which lists them apart, as `unpack` does.
+pub(super) fn with_unknown(mut value: Value, unknown: &Value) -> Value {
+    match (&mut value, unknown) {
+        (_, Value::Bool(true)) => return json!({ UNKNOWN: null }),
+        (Value::Object(entries), Value::Object(marks)) => marks.iter().for_each(|(key, mark)| {
+            let part = entries.entry(key).or_insert(Value::Null);
+            *part = with_unknown(part.take(), mark);
+        }),
+        (Value::Array(items), Value::Array(marks)) => {
+            items.iter_mut().zip(marks).for_each(|(item, mark)| *item = with_unknown(item.take(), mark));
+        }
+        _ => {}
+    }
+    value
+}
+
+pub(super) fn is_unknown(value: &Value) -> bool {
     value.get(UNKNOWN).is_some()
 }
 

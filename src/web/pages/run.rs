@@ -16,7 +16,7 @@ const LOG_SHOWN: usize = 256 << 10;
 
 pub async fn page(viewer: Viewer, Path(id): Path<String>) -> Result<Markup, Refusal> {
     let (scope, id, shown) = viewer.run(&id).await?;
-    let RunDetails { run, error, warnings, plan, checks, .. } = RunDetails::of(&scope, id, shown).await?;
+    let RunDetails { run, error, warnings, plan, preview, checks, .. } = RunDetails::of(&scope, id, shown).await?;
     let log = match shown {
         Shown::Whole => log(&run, &Log::tail(&scope, id, LOG_SHOWN).await?),
         Shown::WithoutValues => html! {
@@ -45,7 +45,8 @@ pub async fn page(viewer: Viewer, Path(id): Path<String>) -> Result<Markup, Refu
         @if !checks.is_empty() { section { h2 { "Checks" } ul.card.rows { @for result in &checks { (check(result)) } } } }
         // The log matters most for an apply, and the printed plan for a plan, so that comes first.
         @if run.kind != "plan" { (log) }
-        @if let Some(text) = plan.as_ref().and_then(|plan| plan.text.as_deref()) { (plan_text(text)) }
+        @if let Some(text) = plan.as_ref().and_then(|plan| plan.text.as_deref()) { (plan_text("Plan", text)) }
+        @if let Some(text) = &preview { (plan_text("Preview, without the refresh", text)) }
         @if run.kind == "plan" { (log) }
     };
     let title = format!("{kind} of {}", run.layer);
@@ -130,7 +131,7 @@ fn check(check: &Check) -> Markup {
     }
 }
 
-fn plan_text(text: &str) -> Markup {
+fn plan_text(title: &str, text: &str) -> Markup {
     let tone = |mark| match mark {
         Mark::Added => "good",
         Mark::Removed | Mark::Replaced => "bad",
@@ -138,7 +139,7 @@ fn plan_text(text: &str) -> Markup {
     };
     html! {
         section {
-            h2 { "Plan" }
+            h2 { (title) }
             pre.card.plan tabindex="0" {
                 code {
                     @for line in diff::lines(text.trim_matches('\n')) {

@@ -66,6 +66,8 @@ pub struct RunDetails {
     pub warnings: Vec<String>,
     /// The plan that this run made, or applied.
     pub plan: Option<Plan>,
+    /// While a slow plan runs: what the engine printed for a plan without the refresh.
+    pub preview: Option<String>,
     pub checks: Vec<Check>,
     pub log_url: String,
 }
@@ -206,13 +208,14 @@ impl RunDetails {
             Some(Outcome::Applied { warnings }) => (None, warnings, Vec::new()),
             _ => Default::default(),
         };
+        let preview = found.plan_text.take_if(|_| found.run.kind == "plan" && found.run.ended_at.is_none());
         let mut plan = None;
         if let Some(summary) = found.plan_outcome.as_ref().and_then(Outcome::plan).cloned() {
             checks.clone_from(&summary.checks);
             plan = Some(Plan::new(summary, &mut found));
         }
         let (run, checks) = (Run::new(scope, found.run), checks.into_iter().map(Check::new).collect());
-        Ok(Self { log_url: format!("{}/log", run.url), run, shown, error, warnings, plan, checks })
+        Ok(Self { log_url: format!("{}/log", run.url), run, shown, error, warnings, plan, preview, checks })
     }
 }
 

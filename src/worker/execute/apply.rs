@@ -1,8 +1,14 @@
 //! Carries out an apply that this worker has claimed from the queue: decrypts and unpacks the saved plan, has the
 //! runner apply it, stores the outcome, and backs up the state. The outcome `Stale` has the layer planned again.
 
-use anyhow::Result;
-use tokio::{sync::watch, task::spawn_blocking, time::sleep};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use tokio::{
+    sync::watch,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::DropGuard;
 use tracing::warn;
 
@@ -10,11 +16,12 @@ use super::{Ending, Execution};
 use crate::{
     common::ids::RunId,
     run::{Cause, Failure, Outcome, StateLock},
-    runner::{self, Applied, ApplyRequest, Backup, Restored, SavedPlan},
+    runner::{self, Applied, ApplyRequest, Backup, Restored, SavedPlan, Workspace},
     settings::Phase,
     store::{attempts, backups::NewBackup, plans},
     worker::{
         Worker,
+        checkout::Checkout,
         credentials::{self, Holder},
         log::Log,
         record::{self, Attachment},
@@ -23,6 +30,7 @@ use crate::{
     },
 };
 
+const WAIT_FOR_LEFT_OUT_FILES: Duration = Duration::from_secs(5 * 60);
 const FOLDER_TAKEN: &str = "Another run of this layer kept the layer's folder on this worker for all of the `timeout`.";
 
 impl Execution {
@@ -65,7 +73,22 @@ impl Execution {
         if (saved.is_destroy() || self.claimed.spec.removed_in.is_some()) && self.check_destroy().await?.is_err() {
             return Ok(Err(Outcome::Stale));
         }
+        if !saved.left_out().is_empty() {
+            let exported = timeout(WAIT_FOR_LEFT_OUT_FILES, self.export_left_out(&saved, &workspace)).await;
+            if let Err(error) = exported.context("git took too long").flatten() {
+                warn!("the apply goes without the large files that its layer does not read: {error:#}");
+                // A file that was written in part must not pass for the whole one.
+                let _ = tokio::fs::remove_dir_all(workspace.left_out_files()).await;
+            }
+        }
         Ok(saved.unpack(workspace).await.map_err(Outcome::from))
+    }
+
+    /// Takes from git the files that the saved plan has left out. The layer is not known to read them, but a script may.
+    async fn export_left_out(&self, saved: &SavedPlan, workspace: &Workspace) -> Result<()> {
+        let code = self.code(&self.claimed.spec.source).await?;
+        let mut checkout = Checkout::new(&self.worker, &self.claimed.repo);
+        checkout.export(&code.tree_id, saved.left_out(), &workspace.left_out_files(), &|_| false).await
     }
 
     /// None if the plan is gone or cannot be read, in which case the layer is planned again.

@@ -2,26 +2,50 @@
 
 use std::{
     sync::{Arc, OnceLock},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::FutureExt;
+use tokio::time::timeout;
 
 use super::Execution;
 use crate::{
+    git,
     layers::{Layer, trusted::trusted_paths},
     run::Source,
     runner::{Setup, Workspace, modules},
     server::{
         code::{self, Code, CodeError},
-        outage::is_outage,
+        outage::{FetchFailed, is_outage},
     },
     settings::Phase,
     worker::{checkout::Checkout, credentials},
 };
 
+/// How long a run keeps its slot while it waits for a fetch.
+const WAIT_FOR_FETCH: Duration = Duration::from_secs(5);
+
 impl Execution {
+    /// Fetches the run's commits if this worker lacks them. A slow fetch fails like an outage of GitHub, so that the run
+    /// goes back to the queue. The fetch goes on meanwhile.
+    pub(super) async fn fetch_code(&self) -> Result<()> {
+        let (server, repo, source) = (&self.worker.server, &self.claimed.repo, &self.claimed.spec.source);
+        if code::was_loaded(server, repo, source) {
+            return Ok(());
+        }
+        let fetch = async {
+            let turn = self.worker.fetches.get(repo.id).lock_owned().await;
+            let (server, repo, source) = (server.clone(), repo.clone(), source.clone());
+            tokio::spawn(async move {
+                let _turn = turn;
+                code::fetch_missing(&server, &repo, &source).await
+            })
+            .await?
+        };
+        timeout(WAIT_FOR_FETCH, fetch).await.map_err(|_| git::Error::TimedOut("fetch".into())).context(FetchFailed)?
+    }
+
     pub(super) async fn code(&self, source: &Source) -> Result<Arc<Code>> {
         code::load(&self.worker.server, &self.claimed.repo, source).await.map_err(|error| match error {
             CodeError::Unavailable(error) => error,
@@ -47,6 +71,13 @@ impl Execution {
         checkout.export(&code.tree_id, &layer.checkout(&code.tree), &workspace.code(), &is_input).await?;
         let rules = self.worker.server.git(repo.id).tree(&source.rules).await?;
         checkout.export(&source.rules, &trusted_paths(layer, &rules), &workspace.trusted(), &|_| true).await
+    }
+
+    /// The files that a run of the layer is given in case it needs them, and that the layer is not known to read.
+    pub(super) async fn unread_files(&self, layer: &Layer) -> Result<Vec<String>> {
+        let mut files = layer.checkout(&self.code(&self.claimed.spec.source).await?.tree);
+        files.retain(|file| !layer.inputs.contains(file));
+        Ok(files)
     }
 
     /// `outage` gets the error if GitHub is away when a private module is fetched. The runner would make a failure of

@@ -8,6 +8,7 @@ mod folder;
 mod missing_files;
 mod plan;
 mod powers;
+mod preview;
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,6 +21,7 @@ use self::plan::JobOnCode;
 use super::{
     Worker, catch_panic,
     record::{self, Attachment},
+    spare_slot::SpareSlot,
     until_stored,
 };
 use crate::{
@@ -39,6 +41,7 @@ pub struct Execution {
     pub stop: CancellationToken,
     /// Cancelled once an apply's outcome is stored, and only its backup is left.
     pub recorded: CancellationToken,
+    pub spare_slot: SpareSlot,
 }
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each run")]
@@ -57,7 +60,8 @@ impl Execution {
             match &self.claimed.spec.job {
                 Job::Apply { plan } => self.apply(*plan, workspace_ready).await,
                 Job::Plan { options, changed } => {
-                    self.run_on_code(JobOnCode::Plan { options, changed }, workspace_ready).await
+                    let plan = self.run_on_code(JobOnCode::Plan { options, changed }, workspace_ready);
+                    self.with_preview(options, plan).await
                 }
                 Job::ForceUnlock { lock_id } => {
                     self.run_on_code(JobOnCode::ForceUnlock { lock_id }, workspace_ready).await

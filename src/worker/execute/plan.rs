@@ -12,7 +12,7 @@ use super::{Ending, Execution, powers::Clearance};
 use crate::{
     layers::{Layer, Mode},
     run::{Outcome, PlanOptions},
-    runner::{self, PlanRequest, Planned, Setup, Workspace},
+    runner::{self, PlanRequest, Planned, Purpose, Setup, Workspace},
     settings::Phase,
     store::attempts::Abandoned,
     worker::{
@@ -41,6 +41,7 @@ impl Execution {
         };
         let mut log = Log::new(&self.worker.server.db, self.claimed.attempt, workspace.log());
         let check_out = async {
+            self.fetch_code().await?;
             let layer = self.own_layer().await?;
             self.check_out(&layer, &self.claimed.spec.source, &workspace).await.map(|()| layer)
         };
@@ -82,24 +83,22 @@ impl Execution {
         changed: &'a [String],
     ) -> Result<Result<Ending, runner::Error>> {
         let Worker { server, runner, .. } = &*self.worker;
-        let spec = &self.claimed.spec;
-        if !spec.go_aheads.is_deployed_code {
-            setup.read_modules = match self.clear(&spec.source, workspace, &setup).await? {
-                Ok(Clearance::Given(modules)) => modules,
-                Ok(Clearance::AwaitsGoAhead(powers)) => {
-                    return Ok(Ok(Ending::Ended(Outcome::Held { powers }, Attachment::Nothing)));
-                }
-                Err(error) => return Ok(Err(error)),
-            };
-        }
+        setup.read_modules = match self.clear_own_layer(workspace, &setup).await? {
+            Ok(Clearance::Given(modules)) => modules,
+            Ok(Clearance::AwaitsGoAhead(powers)) => {
+                return Ok(Ok(Ending::Ended(Outcome::Held { powers }, Attachment::Nothing)));
+            }
+            Err(error) => return Ok(Err(error)),
+        };
         if options.mode == Mode::Destroy
             && let Err(refusal) = self.check_destroy().await?
         {
             return Ok(Err(refusal));
         }
         let apply_credentials = credentials::compare_phases(server, Holder::of_run(&self.claimed));
-        let fingerprint_key = Some(&server.fingerprint_key[..]);
-        let request = PlanRequest { setup, options, changed, fingerprint_key, apply_credentials };
+        let unread_files = self.unread_files(setup.layer).await?;
+        let purpose = Purpose::Apply { fingerprint_key: &server.fingerprint_key, unread_files };
+        let request = PlanRequest { setup, options, changed, purpose, apply_credentials };
         match runner.plan(workspace, request).await {
             Ok(planned) => self.encrypt(planned).await.map(Ok),
             Err(error) => Ok(Err(error)),

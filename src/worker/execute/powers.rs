@@ -37,6 +37,19 @@ pub(super) enum Clearance {
 }
 
 impl Execution {
+    /// Like `clear`, for the layer that the run is for.
+    pub(super) async fn clear_own_layer(
+        &self,
+        workspace: &Workspace,
+        setup: &Setup<'_>,
+    ) -> Result<Result<Clearance, Error>> {
+        let spec = &self.claimed.spec;
+        if spec.go_aheads.is_deployed_code {
+            return Ok(Ok(Clearance::Given(Vec::new())));
+        }
+        self.clear(&spec.source, workspace, setup).await
+    }
+
     /// `workspace` holds the code of the layer that `setup` is for, which is of `source`. The inner error is a fault of
     /// that code, or the run's stop. The outer one means that GitHub or git failed.
     pub(super) async fn clear(

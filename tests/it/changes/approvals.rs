@@ -3,6 +3,22 @@
 use super::*;
 
 #[test]
+fn a_codeowners_that_is_too_large_to_read_cannot_be_merged_and_lets_nothing_be_applied() {
+    let world = World::create();
+    let too_large = || owners(&"* @acme/sre\n".repeat(300_000));
+    let pull = proposed(&world, &[APP], []);
+    let edit = DAVE.opens(&pull.repo, too_large());
+    edit.wait_check(APPLY, "failure");
+    assert_holds(&edit.summary(), "CODEOWNERS is over the limit");
+
+    DAVE.pushes_to(&pull.repo, "main", too_large());
+
+    pull.wait_showing(APP, "blocked", "CODEOWNERS is over the limit");
+    BOB.says(&pull, "approve").reply();
+    assert_live(&world, APP, "v1", 0);
+}
+
+#[test]
 fn each_changed_file_needs_one_of_its_own_owners() {
     let world = World::create();
     let repo = live(&world, &[APP], owners("* @acme/sre\n\n/envs/prod/app/alarms.tf @acme/dev @olga"));

@@ -11,6 +11,7 @@ mod intent;
 mod locks;
 mod order;
 mod planning;
+mod previews;
 mod readers;
 mod recipes;
 mod removal;

@@ -136,6 +136,26 @@ fn a_stranger_cannot_start_the_plan_of_their_own_fork() {
 }
 
 #[test]
+fn nothing_of_a_fork_is_parsed_before_a_writer_asks() {
+    let world = World::create();
+    let reader = layer(APP, "v1").with(hcl::resource("notes", "fileset(path.module, \"../notes/*\")"));
+    let repo = live(&world, &[], reader);
+    let fork = |files| RITA.proposes(&repo, files, Proposal { from_fork: true, ..Proposal::default() });
+
+    fork(file("README.md", "Words") + file("src/main.rs", "fn main() {}")).wait_check(APPLY, "success");
+    fork(file("envs/prod/notes/new.txt", "Read by a pattern")).wait_status(APP, "blocked");
+    let broken = fork(config("rules: ["));
+    broken.wait_check(PLAN, "action_required");
+    world.settle();
+    assert!(!broken.summary().contains("Correct"));
+
+    BOB.says(&broken, "terrace plan");
+    broken.wait_check(PLAN, "failure");
+    world.settle();
+    assert_holds(&broken.summary(), "Correct `.terrace.yml`");
+}
+
+#[test]
 fn a_writer_vouches_only_for_the_commit_of_a_fork_that_they_saw() {
     let world = World::create();
     let repo = live(&world, &[APP], []);

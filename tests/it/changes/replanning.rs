@@ -217,3 +217,32 @@ fn a_second_plan_of_a_layer_that_is_applied_already_goes_on_at_the_merge() {
     assert_shows(&world, &pull, [(APP, "applied")]);
     assert_live(&world, APP, "v2", 2);
 }
+
+#[test]
+fn a_merge_leaves_idle_pull_requests_out_of_date_at_one_call_each() {
+    let world = World::create();
+    let repo = live(&world, &[APP], []);
+    let adds = |name: &str| file(&format!("{APP}/{name}.tf"), hcl::resource(name, "1"));
+    let approved = planned(&world, DAVE.opens(&repo, adds("approved")));
+    ERIN.reviews(&approved, Verdict::Approved);
+    let [idle, reviewed, recent @ .., last] = ["idle", "reviewed", "a", "b", "c", "d", "e", "last"]
+        .map(|name| planned(&world, ALICE.opens(&repo, adds(name))));
+    let edits = || idle.look(|issue| issue.summaries()[0].0.len());
+    let (plans, edits_before, check) = (world.plans(APP), edits(), idle.check(APPLY).unwrap());
+
+    BOB.approves(&last);
+    last.wait_status(APP, "applied");
+    ALICE.merges(&last);
+
+    assert_shows(&world, &approved, [(APP, "ready")]);
+    assert_shows(&world, &idle, [(APP, "waiting")]);
+    assert_eq!((world.plans(APP) - plans, edits() - edits_before), (recent.len() as i64 + 1, 1));
+    assert_eq!(idle.check(APPLY).unwrap().title, check.title);
+    assert_snapshot!(steady(idle.summary().split("<details>").next().unwrap()));
+
+    ERIN.reviews(&reviewed, Verdict::Approved);
+    reviewed.wait_status(APP, "ready");
+    BOB.approves(&idle);
+    idle.wait_status(APP, "applied");
+    assert_eq!(world.plans(APP) - plans, recent.len() as i64 + 3, "the outdated plan is made anew for its apply");
+}

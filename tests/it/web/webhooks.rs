@@ -96,3 +96,31 @@ fn nothing_is_acknowledged_while_the_database_is_away() {
     assert_eq!(post(&server, "one", Some(WEBHOOK_SECRET), "{}"), 202);
     assert_eq!(server.get("/readyz").status, 200);
 }
+
+#[test]
+fn stalled_requests_take_little_memory_delay_no_delivery_and_are_dropped() {
+    use std::io::{Read, Write};
+
+    let world = World::create();
+    let server = world.server().role("web").start();
+    let stall = |start: &[u8]| {
+        let mut stream = std::net::TcpStream::connect(server.url().trim_start_matches("http://")).unwrap();
+        // The server may drop the connection at any point.
+        let _ = stream.write_all(start);
+        stream
+    };
+    let unsigned =
+        format!("POST /webhook HTTP/1.1\r\nhost: test\r\nx-hub-signature-256: sha256={}\r\n", "0".repeat(64));
+    let heads = ["content-length: 20000000\r\n\r\n", "transfer-encoding: chunked\r\n\r\n1312d00\r\n"];
+    let before = server.memory("VmHWM").unwrap();
+
+    let mut half_sent = stall(unsigned.as_bytes());
+    let stalled =
+        (0..100).map(|number| stall(&[unsigned.as_bytes(), heads[number % 2].as_bytes(), &[b'x'; 3 << 20]].concat()));
+    let _stalled = Vec::from_iter(stalled);
+
+    assert_eq!(post(&server, "real", Some(WEBHOOK_SECRET), format!("{{}}{}", " ".repeat(2 << 20))), 202);
+    assert!(server.memory("VmHWM").unwrap() - before < 50.0);
+    half_sent.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
+    half_sent.read_to_end(&mut Vec::new()).expect("the server hangs up");
+}

@@ -3,11 +3,13 @@
 mod agreement;
 mod backups;
 mod credentials;
+mod fairness;
 mod faults;
 mod fetching;
 mod queue;
 mod retention;
 mod s3;
+mod saved_plans;
 mod setbacks;
 
 use crate::kit::prelude::*;

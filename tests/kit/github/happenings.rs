@@ -100,6 +100,7 @@ impl Repository {
     /// Also moves the pull requests that come from the branch.
     pub fn move_branch(&mut self, branch: &str, after: &str, pusher: &str) {
         self.git.run(&["update-ref", &format!("refs/heads/{branch}"), after]);
+        self.pushed_at = now();
         let before = self.branches.insert(branch.to_owned(), after.to_owned());
         self.announce_push(branch, before.as_deref(), Some(after), pusher);
         let open = self.issues.iter().filter(|issue| issue.closed_at.is_none());

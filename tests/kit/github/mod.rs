@@ -148,6 +148,7 @@ impl GitHub {
             default_branch: "main".to_owned(),
             installed: false,
             has_issues: true,
+            pushed_at: model::now(),
             private: true,
             roles: BTreeMap::new(),
             branches: BTreeMap::new(),

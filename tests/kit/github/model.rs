@@ -50,6 +50,8 @@ pub struct Repository {
     pub default_branch: String,
     pub installed: bool,
     pub has_issues: bool,
+    /// The last push to any branch.
+    pub pushed_at: Time,
     pub private: bool,
     /// By login.
     pub roles: BTreeMap<String, Role>,

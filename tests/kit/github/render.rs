@@ -77,6 +77,7 @@ impl Repository {
         let more = json!({
             "owner": organization(self.owner()), "default_branch": self.default_branch, "fork": false, "archived": false,
             "html_url": self.html_url(), "clone_url": format!("{}.git", self.html_url()), "has_issues": self.has_issues,
+            "pushed_at": self.pushed_at,
         });
         merged(self.brief_json(), more)
     }

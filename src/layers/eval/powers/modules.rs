@@ -8,7 +8,7 @@ use crate::{
     common::ids::Digest,
     layers::{
         Kind,
-        eval::{CHECKOUT, Evaluator, Position, Purpose, ScopeKind, Value, WILDCARD},
+        eval::{CHECKOUT, Evaluator, Position, Purpose, ScopeKind, UnitSource, Value, WILDCARD},
         hcl::{Block, Expr},
         module::{code_file, is_local_source, is_tofu_file},
         path,
@@ -98,14 +98,22 @@ impl Inspector<'_, '_, '_> {
                 let folders = [self.module(site.scope).dir.clone()];
                 let local =
                     source.texts().into_iter().filter(|text| text.starts_with('.') || text.starts_with(CHECKOUT));
-                let candidates: Vec<_> =
+                let mut candidates: Vec<_> =
                     local.flat_map(|text| self.evaluator.candidate_paths(&text, &folders)).collect();
+                candidates.retain(|candidate| !self.is_inspected_source(candidate, site));
                 arguments.write_files(self.files_recorded_by(|evaluator| {
                     candidates.iter().for_each(|it| drop(evaluator.follow_pattern(&format!("{it}/{WILDCARD}"), &None)));
                 }));
                 self.add(PowerKind::Unknown, "a module whose source only the plan can know".into(), site, arguments);
             }
         }
+    }
+
+    /// Whether `site` is a unit's `source`, and `folder` the one of its possible values whose code is gone through.
+    fn is_inspected_source(&self, folder: &str, site: &Site) -> bool {
+        let UnitSource::Local(inspected) = &self.evaluator.unit_source else { return false };
+        matches!(self.evaluator.scopes[site.scope].kind, ScopeKind::Terragrunt(_))
+            && self.evaluator.tree.resolve(folder).target.as_ref() == Some(inspected)
     }
 
     /// None for a module that the layer's own `init` does not install.

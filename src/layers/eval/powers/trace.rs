@@ -18,7 +18,7 @@ use super::{
 };
 use crate::layers::{
     eval::ScopeKind,
-    hcl::{Call, Expr, is_file_function},
+    hcl::{Call, Expr, Format, is_file_function},
     path,
 };
 
@@ -183,8 +183,11 @@ impl Inspector<'_, '_, '_> {
         self.trace_entries(own.copied().collect(), &[], site, trace);
     }
 
-    fn trace_call<'e>(&mut self, call: &Call, expr: &'e Expr, wanted: &[&str], site: &Site<'e>, trace: &mut Trace) {
+    fn trace_call<'e>(&mut self, call: &'e Call, expr: &'e Expr, wanted: &[&str], site: &Site<'e>, trace: &mut Trace) {
         let name = call.name.as_str();
+        if self.trace_entry_of_file(call, wanted, site, trace) {
+            return;
+        }
         let passes_on = matches!(name, "merge" | "try") && !call.spread;
         self.trace_parts(&format!("{name}({})", call.spread), expr, if passes_on { wanted } else { &[] }, site, trace);
         if name == "get_env" {
@@ -207,6 +210,39 @@ impl Inspector<'_, '_, '_> {
             }
             trace.files.insert(file);
         }
+    }
+
+    /// Of a call such as `yamldecode(file(…))`, takes in only the wanted entry of the file, since such a file often has
+    /// all the settings of an environment. Returns false, and does nothing, for any other call.
+    fn trace_entry_of_file<'e>(&mut self, call: &'e Call, wanted: &[&str], site: &Site<'e>, trace: &mut Trace) -> bool {
+        let ([read @ Expr::Call(reader)], [key, rest @ ..]) = (&call.arguments[..], wanted) else { return false };
+        let format = match (call.name.as_str(), reader.name.as_str()) {
+            _ if *key == ANY || call.spread => return false,
+            ("jsondecode", "file") => Format::Json,
+            ("yamldecode", "file") => Format::Yaml,
+            ("jsondecode", "read_tfvars_file") => Format::Hcl,
+            _ => return false,
+        };
+        self.trace_parts(&format!("{} of {}({})", call.name, reader.name, reader.spread), read, &[], site, trace);
+        let at = self.position(site);
+        self.evaluator.eval(read, &at);
+        for (file, content) in self.files_recorded_by(|evaluator| drop(evaluator.eval(read, &at))) {
+            let source = self.evaluator.sources.parse(&file, format);
+            let entries: Vec<_> = match source.value() {
+                Some(Expr::Object(_)) => source.value().and_then(|data| data.get(key)).into_iter().collect(),
+                _ => source.blocks.iter().flat_map(|block| block.all(key)).collect(),
+            };
+            let is_understood =
+                source.problem.is_none() && source.value().is_none_or(|it| matches!(it, Expr::Object(_)));
+            match is_understood {
+                true => entries
+                    .into_iter()
+                    .for_each(|entry| self.trace(entry, rest, &Site::new(site.scope, &file, 1), trace)),
+                false => trace.write(&content),
+            }
+            trace.files.insert(file);
+        }
+        true
     }
 
     /// Takes in the value of an environment variable, if the code under review may have chosen it.

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::layers::{Tree, environments, module, path, selector::Glob};
+use crate::layers::{Tree, environments, glob::Glob, module, path};
 
 /// After this many comparisons of a path with a glob, further globs match nothing.
 const MAX_STEPS: usize = 20_000_000;

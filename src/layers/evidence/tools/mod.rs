@@ -19,7 +19,7 @@ pub use variants::{Told, told};
 use super::yaml;
 use crate::{
     common::ids::Digest,
-    layers::{MAX_FILE_BYTES, Tree, eval::UNIT_FILES, module, path, roots::DOWNLOADED, selector::Glob},
+    layers::{MAX_FILE_BYTES, Tree, eval::UNIT_FILES, glob::Glob, module, path, roots::DOWNLOADED},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +108,11 @@ impl ToolFile {
             false => Err("it does not consist of keys with their values".to_owned()),
         });
         Self { tool, path, content, digest: Digest::of([bytes]) }
+    }
+
+    /// The length of the file's content, with its aliases expanded.
+    pub(in crate::layers) fn size(&self) -> usize {
+        self.content.as_ref().map_or(0, |content| content.to_string().len())
     }
 
     /// The projects that the file gives in `tree`, where globs may stand for their folders.

@@ -122,3 +122,35 @@ fn another_tag_in_generated_code_is_no_power() {
     };
     assert_eq!(tagged("web").adds_to(&tagged("data")), "");
 }
+
+#[test]
+fn of_a_file_of_settings_only_the_entry_that_a_program_is_given_counts() {
+    let program = "variable \"account\" {}\n".to_owned() + &external("[\"id\", var.account]");
+    for (file, decoded, template) in [
+        ("a.tfvars", "jsondecode(read_tfvars_file(\"a.tfvars\"))", "account = ACCOUNT\nsize = SIZE\n"),
+        ("a.yml", "yamldecode(file(\"a.yml\"))", "account: ACCOUNT\nsize: SIZE\n"),
+        ("a.json", "jsondecode(file(\"a.json\"))", r#"{"account": ACCOUNT, "size": SIZE}"#),
+    ] {
+        let with = |account, size| {
+            let settings = template.replace("ACCOUNT", account).replace("SIZE", size);
+            let unit = unit(&format!("inputs = merge({decoded}, {{}})")).file("app/main.tf", &program);
+            unit.file(&format!("app/{file}"), settings)
+        };
+        assert_new_powers([
+            (file, with("1", "1"), with("1", "2"), ""),
+            (file, with("1", "1"), with("2", "1"), "Program app/main.tf:2"),
+            (file, with("1", "1"), with("1", "[ }"), "Program app/main.tf:2"),
+        ]);
+    }
+}
+
+#[test]
+fn a_source_that_may_be_local_is_judged_by_the_powers_of_that_code() {
+    let source =
+        "get_env(\"LOCAL\") == \"\" ? \"git::https://git.acme.example/a?ref=${get_env(\"REF\")}\" : \"../code\"";
+    let with = |code: &str| unit(&format!("terraform {{\n source = {source}\n}}")).file("code/code.tf", code);
+    assert_new_powers([
+        ("a resource", with(&uses("1")), with(&uses("2")), ""),
+        ("a read", with(&uses("1")), with(&uses("file(\"/etc/hosts\")")), "Read code/code.tf:2"),
+    ]);
+}

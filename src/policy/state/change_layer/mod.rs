@@ -164,12 +164,17 @@ impl ChangeLayer {
         }
     }
 
-    /// The plan that approvals can be given to.
+    /// The plan, or the preview, that approvals can be given to.
     pub fn open_plan(&self) -> Option<&Plan> {
         match (&self.phase, &self.earlier_plan) {
+            (Phase::Planning { preview: Some(preview), .. }, _) => Some(preview),
             (Phase::Planned { plan, .. }, _) | (_, Some(EarlierPlan::Open(plan))) => Some(plan),
             _ => None,
         }
+    }
+
+    pub fn shows_preview(&self) -> bool {
+        matches!(self.phase, Phase::Planning { preview: Some(_), .. })
     }
 
     pub fn has_nothing_to_do(&self) -> bool {
@@ -201,8 +206,12 @@ impl ChangeLayer {
         self.history.applied_inputs.as_ref() == Some(&self.code.inputs)
     }
 
-    /// Every transition goes through here, so that a plan outlasts the phase that held it.
+    /// Every transition goes through here, so that a plan outlasts the phase that held it, and a request that was made
+    /// for a preview does not outlast a run that gave no plan.
     fn enter(&mut self, phase: Phase) {
+        if self.shows_preview() && !matches!(phase, Phase::Planned { .. }) && !self.has_request(RequestKind::Merge) {
+            self.request = None;
+        }
         if matches!(phase, Phase::Planned { .. } | Phase::Failed { .. }) {
             self.powers.stop_awaiting();
         }

@@ -5,10 +5,11 @@
 //! belong to the series. A request is a comment's or the merge's call for the layer's apply.
 
 use chrono::{DateTime, Utc};
+use uuid::Uuid;
 
 use super::{ChangeLayer, Joined};
 use crate::{
-    common::ids::StateKey,
+    common::ids::{RunId, StateKey},
     policy::{
         Renewal, RequestKind, Why,
         state::{Phase, Plan, PlanRun},
@@ -19,14 +20,14 @@ use crate::{
 impl ChangeLayer {
     pub fn start_plan(&mut self, run: PlanRun, why: Why) {
         (self.history.last_run, self.history.why_planned) = (Some(run.id), Some(why));
-        self.enter(Phase::Planning { run, renewal: self.phase.renewal(), shown_meanwhile: None });
+        self.enter(Phase::Planning { run, renewal: self.phase.renewal(), shown_meanwhile: None, preview: None });
     }
 
     /// Starts a scheduled drift plan, during which the layer is shown as it was.
     pub fn start_drift_plan(&mut self, run: PlanRun, why: Why) {
         self.history.why_planned = Some(why);
         let shown_meanwhile = Some(Box::new(self.phase.clone()));
-        self.enter(Phase::Planning { run, renewal: Some(Renewal::Drifted), shown_meanwhile });
+        self.enter(Phase::Planning { run, renewal: Some(Renewal::Drifted), shown_meanwhile, preview: None });
     }
 
     pub fn raise_plan_priority(&mut self) {
@@ -35,10 +36,28 @@ impl ChangeLayer {
         }
     }
 
+    /// The preview takes the place of the open plan, and continues that plan's series if it does the same.
+    pub fn preview_succeeded(&mut self, summary: PlanSummary, made_at: DateTime<Utc>) {
+        let Phase::Planning { run, .. } = &self.phase else { return };
+        let PlanRun { id, options, source, .. } = run.clone();
+        // The run's own id is kept for the series that its full plan starts if that differs from the preview.
+        let first = RunId(Uuid::from_u128(!id.0.as_u128()));
+        let mut plan = Plan { run: id, first, options, source, summary, made_at };
+        if let Some(earlier) = self.open_plan().filter(|earlier| earlier.is_equivalent_to(&plan)) {
+            plan.first = earlier.first;
+        }
+        self.earlier_plan = None;
+        if let Phase::Planning { preview, .. } = &mut self.phase {
+            *preview = Some(Box::new(plan));
+        }
+    }
+
     /// A plan that does the same as the open one continues its series, and so keeps the approvals and the request.
     pub fn plan_succeeded(&mut self, summary: PlanSummary, made_at: DateTime<Utc>) {
-        let Phase::Planning { run, renewal, .. } = &self.phase else { return };
-        let (PlanRun { id, basis, options, source, .. }, renewal) = (run.clone(), *renewal);
+        let Phase::Planning { run, renewal, preview, .. } = &self.phase else { return };
+        let differs_from_preview = preview.as_ref().is_some_and(|it| it.summary.fingerprint != summary.fingerprint);
+        let renewal = if differs_from_preview { Some(Renewal::DiffersFromPreview) } else { *renewal };
+        let PlanRun { id, basis, options, source, .. } = run.clone();
         let mut plan = Plan { run: id, first: id, options, source, summary, made_at };
         match self.open_plan() {
             Some(earlier) if earlier.is_equivalent_to(&plan) => plan.first = earlier.first,
@@ -69,7 +88,7 @@ impl ChangeLayer {
     pub fn expire(&mut self, renewal: Renewal) {
         // `Outdated` lets the next plan be put off, but a layer is always owed its first plan.
         let awaits_first_plan =
-            self.last_plan().is_none() && matches!(self.phase, Phase::Planning { .. } | Phase::Held { .. });
+            self.earlier_plan.is_none() && matches!(self.phase, Phase::Planning { .. } | Phase::Held { .. });
         if awaits_first_plan || self.is_speculative() {
             self.enter(Phase::Unplanned { renewal: Some(renewal) });
             self.earlier_plan = None;
@@ -101,7 +120,8 @@ impl ChangeLayer {
     /// Follows a partial plan that had nothing to do with a full one.
     pub fn plan_in_full(&mut self) {
         self.flags = PlanOptions::default();
-        self.enter(Phase::Unplanned { renewal: self.phase.renewal() });
+        let renewal = self.phase.renewal().filter(|renewal| *renewal != Renewal::DiffersFromPreview);
+        self.enter(Phase::Unplanned { renewal });
     }
 
     /// The change has released its own lock on this state, which raises a generation but leaves the plan valid.

@@ -17,6 +17,7 @@ listed! {
         ApplyFromSecondBranch,
         ApplyOfFork,
         ApplyOfDrift,
+        ApplyAfterPreview,
         ApplyOfWayBack,
         ApplyOfDestroy,
         ApplyUnderEditedRules,
@@ -74,6 +75,10 @@ impl World {
             (Situation::ApplyBeforeMerge, run.revision.head.is_some() && self.open_pull(run.change).is_some()),
             (Situation::ApplyFromSecondBranch, branch == Branch::Production),
             (Situation::ApplyOfFork, self.open_pull(run.change).is_some_and(|pull| pull.from_fork)),
+            (
+                Situation::ApplyAfterPreview,
+                run.applied_plan().is_some_and(|it| self.runs[it].preview_shown_at.is_some()),
+            ),
             (Situation::ApplyOfDrift, matches!(run.change, ChangeKey::Drift(_))),
             (Situation::ApplyOfWayBack, matches!(run.change, ChangeKey::WayBack(_))),
             (Situation::ApplyOfDestroy, plan.flags == Flags::Destroy),

@@ -24,6 +24,8 @@ listed! {
     pub enum Luck {
         Good,
         PlanFails,
+        /// The plan gets a preview, if one is wanted, and goes on running.
+        PlanIsSlow,
         CheckFails,
         PlanIsCostly,
         PlanHasNoPrice,
@@ -42,7 +44,12 @@ impl Luck {
     pub fn befalls(self, run: &Run) -> bool {
         let is_for_plans = matches!(
             self,
-            Self::PlanFails | Self::CheckFails | Self::PlanIsCostly | Self::PlanHasNoPrice | Self::PlanHasNewPower
+            Self::PlanFails
+                | Self::PlanIsSlow
+                | Self::CheckFails
+                | Self::PlanIsCostly
+                | Self::PlanHasNoPrice
+                | Self::PlanHasNewPower
         );
         run.stage == RunStage::Running && is_for_plans == run.applied_plan().is_none()
     }
@@ -120,6 +127,9 @@ pub struct Run {
     pub saved: Option<SavedPlan>,
     /// When a summary first showed its plan.
     pub shown_at: Option<DateTime<Utc>>,
+    pub wants_preview: bool,
+    pub preview: Option<SavedPlan>,
+    pub preview_shown_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Copy)]
@@ -142,7 +152,7 @@ impl SavedPlan {
         self.resources != self.found.resources || self.found.has_drifted || self.changes_outputs()
     }
 
-    fn summary(&self) -> PlanSummary {
+    pub fn summary(&self) -> PlanSummary {
         let cost = match self.monthly_increase {
             Some(difference) => Cost::Monthly { difference, currency: "USD".into() },
             None => Cost::Unknown { why: String::new() },
@@ -245,6 +255,12 @@ impl World {
         let (layer, change, task) = (run.layer.name(), run.change, run.task);
         let stage = match task {
             _ if run.stage == RunStage::Queued => RunStage::Running,
+            Task::Plan(flags) if luck == Luck::PlanIsSlow && run.wants_preview && run.preview.is_none() => {
+                tell!(self, "  the plan of {layer} in {change} gets a preview");
+                let without_refresh = State { has_drifted: false, ..*self.state(self.runs[index].layer) };
+                self.runs[index].preview = Some(self.work_out(index, flags, without_refresh, luck));
+                RunStage::Running
+            }
             Task::Plan(flags) => RunStage::Ended(self.plan(index, flags, luck)),
             Task::Apply { plan, .. } => RunStage::Ended(self.apply(index, plan, luck)),
         };
@@ -278,7 +294,13 @@ impl World {
         } else if luck == Luck::PlanHasNewPower && run.revision.head.is_some() && !run.has_go_ahead {
             return Outcome::Held { powers: vec![new_power()] };
         }
-        let found = *self.state(run.layer);
+        let saved = self.work_out(index, flags, *self.state(run.layer), luck);
+        self.runs[index].saved = Some(saved);
+        Outcome::of_plan(saved.summary())
+    }
+
+    fn work_out(&self, index: usize, flags: Flags, found: State, luck: Luck) -> SavedPlan {
+        let run = &self.runs[index];
         let wanted = self.evaluate(run.layer, &self.tree(run.revision)).filter(|_| flags != Flags::Destroy);
         let resources = match wanted.map(|(value, _)| value) {
             None => Resources::Absent,
@@ -288,7 +310,7 @@ impl World {
             Some(value) => Resources::Part(value),
         };
         let effect = (run.layer, flags, found.resources, found.outputs, found.has_drifted, resources);
-        let saved = SavedPlan {
+        SavedPlan {
             flags,
             found,
             resources,
@@ -300,9 +322,7 @@ impl World {
                 _ => Some(0.0),
             },
             fails_check: luck == Luck::CheckFails,
-        };
-        self.runs[index].saved = Some(saved);
-        Outcome::of_plan(saved.summary())
+        }
     }
 
     fn apply(&mut self, index: usize, plan: usize, luck: Luck) -> Outcome {

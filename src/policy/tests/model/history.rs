@@ -151,6 +151,7 @@ fn episode() -> impl Strategy<Value = Vec<Step>> {
     prop_oneof![
         77 => step.prop_map(|step| vec![step]),
         1 => any_pick().prop_map(writer_overtakes_reader),
+        2 => (any_pick(), edit(), weighted(0.5)).prop_map(approval_of_preview),
         6 => (opening, catch_up()).prop_map(|(first, second)| vec![first, second]),
         16 => (word, catch_up()).prop_map(|(first, second)| vec![first, second]),
     ]
@@ -163,6 +164,20 @@ fn writer_overtakes_reader(pull: Pick) -> Vec<Step> {
     let push = |file| Step::Push(pull, Person::Alice, Edit::Change(file));
     let (reader, writer) = (push(File::AppMain), push(File::BaseMain));
     vec![reader, wait, approve, wait, writer, wait, approve, wait, Step::Advance(1, Luck::Good), wait]
+}
+
+/// Nor like this: a push gets a preview, which is approved while the plan runs. The refresh may then find drift.
+fn approval_of_preview((pull, edit, has_drift): (Pick, Edit, bool)) -> Vec<Step> {
+    let show = Step::CatchUp(Backlog::ButRuns, Luck::Good);
+    let mut steps = Vec::from_iter(Layer::ORIGINALS.into_iter().filter(|_| has_drift).map(Step::Tamper));
+    steps.extend([Step::Push(pull, Person::Alice, edit), show]);
+    steps.extend([Step::Advance(0, Luck::Good), Step::Advance(0, Luck::PlanIsSlow), show]);
+    steps.extend([
+        Step::Say(pull, Person::Bob, Remark::Approve(None)),
+        show,
+        Step::CatchUp(Backlog::Everything, Luck::Good),
+    ]);
+    steps
 }
 
 fn origin() -> impl Strategy<Value = Origin> {

@@ -193,6 +193,7 @@ pub struct Row {
     pub status: Status,
     /// The run whose plan is on show.
     pub plan: Option<usize>,
+    pub preview: Option<usize>,
     /// The gates that the row names as being in its way.
     pub held_by: BTreeSet<Gate>,
 }

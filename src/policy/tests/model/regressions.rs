@@ -6,13 +6,13 @@ use super::{
     history::{Backlog, Edit, History, Step},
     people::{
         Origin,
-        Person::{Alice, Bob},
-        Remark,
+        Person::{Alice, Bob, Erin},
+        Remark, Verdict,
     },
-    repository::{Branch, Copying, Environment, ExtraRule, File, Layer, Reads, Setup},
+    repository::{Branch, Copying, Environment, ExtraRule, File, Layer, Loosening, Reads, Setup},
     search::assert_keeps_promises,
 };
-use crate::layers::Trigger;
+use crate::layers::{Requirement, Trigger};
 
 fn assert_passes(setup: Setup, steps: &[Step]) {
     assert_keeps_promises(&History { setup, steps: steps.to_vec() }, None);
@@ -110,4 +110,25 @@ fn a_destroy_and_two_merged_changes_do_not_wait_for_each_other() {
         (Step::Push(0, Alice, Edit::Change(File::DnsMain)), Remark::Plan(Layer::Base, Flags::Destroy));
     let steps = [open(File::BaseMain), push, Step::Say(0, Bob, destroy), open(File::AppMain)];
     assert_passes(Setup { reads: Reads::Chain, ..Setup::default() }, &steps);
+}
+
+#[test]
+fn an_authors_review_from_before_self_approval_is_no_go_ahead() {
+    let rules = Step::Open(Alice, Branch::Main, Origin::Draft, Edit::Change(File::BaseMain));
+    let loosen = Step::Push(0, Alice, Edit::SetRules(Loosening::SelfApproval));
+    let own = Step::Open(Bob, Branch::Production, Origin::Plain, Edit::Change(File::AppMain));
+    let held = Step::CatchUp(Backlog::Everything, Luck::PlanHasNewPower);
+    let mut setup = Setup::default();
+    setup.layers[Layer::App as usize].branch = Branch::Production;
+    assert_passes(setup, &[rules, SETTLE, loosen, own, held, Step::Review(1, Bob, Verdict::Approved)]);
+}
+
+#[test]
+fn self_approval_is_turned_on_while_a_removed_layer_leaves_its_change() {
+    let mut setup = Setup::default();
+    setup.layers[Layer::Dns as usize].extra = Some(ExtraRule::Require(Requirement::LinkedIssue));
+    let delete = Step::Open(Alice, Branch::Main, Origin::Plain, Edit::Delete(File::DnsMain));
+    let loosen = Step::Push(0, Alice, Edit::SetRules(Loosening::SelfApproval));
+    let approve = Step::Say(4, Erin, Remark::Approve(None));
+    assert_passes(setup, &[open(File::DnsMain), Step::Merge(0, Alice), delete, SETTLE, approve, loosen]);
 }

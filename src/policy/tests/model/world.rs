@@ -237,6 +237,9 @@ impl World {
             if let Some(plan) = row.plan {
                 self.runs[plan].shown_at.get_or_insert(self.now);
             }
+            if let Some(run) = row.preview {
+                self.runs[run].preview_shown_at.get_or_insert(self.now);
+            }
         }
         let rows = || Vec::from_iter(summary.rows.iter().map(|row| format!("{} {}", row.layer.name(), row.status)));
         let check = if summary.is_green { " (terrace/apply is green)" } else { "" };

@@ -93,6 +93,7 @@ fn planned(layer: &str, status: Status) -> Row {
     };
     let run = run_of(layer);
     let plan = ShownPlan {
+        preview: false,
         run,
         publication_key: PublicationKey::plan(run),
         options: PlanOptions::default(),

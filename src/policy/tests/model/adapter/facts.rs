@@ -1,6 +1,9 @@
 //! Puts the model's world into the terms that the policy is given.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use uuid::Uuid;
 
@@ -177,6 +180,7 @@ impl World {
             queue_commit: None,
             code: self.code(key),
             pusher_known: stored.pull.as_ref().is_none_or(|pull| pull.pushes.iter().any(|push| push.head == pull.head)),
+            idle_on: self.idle_on(key),
             commands: stored.commands.iter().map(|comment| self.command(*comment)).collect(),
             runs: stored.change.awaited_runs().into_iter().map(|id| (id, self.progress(id))).collect(),
             published_at: stored.published_at.clone(),
@@ -186,6 +190,13 @@ impl World {
         };
         sabotage::facts(self.terrace.taken_out, &mut facts);
         facts
+    }
+
+    /// Histories have few pull requests, so every second one is taken to be among the less active.
+    fn idle_on(&self, key: ChangeKey) -> BTreeSet<StateKey> {
+        let stored = &self.terrace.changes[&key];
+        let is_idle = pull_of_key(key).is_some_and(|pull| pull % 2 == 1) && stored.due != Some(Freshness::Fresh);
+        stored.change.states().filter(|_| is_idle).cloned().collect()
     }
 
     fn command(&self, index: usize) -> CommandComment {
@@ -204,7 +215,7 @@ impl World {
         let run = &self.runs[self.place_of_run(id)];
         match &run.stage {
             RunStage::Queued => Progress::Queued,
-            RunStage::Running => Progress::Running,
+            RunStage::Running => run.preview.map_or(Progress::Running, |it| Progress::Previewed(it.summary().into())),
             RunStage::Ended(outcome) => Progress::Ended { outcome: outcome.clone(), started_at: run.queued_at },
         }
     }
@@ -246,6 +257,7 @@ impl World {
             edits: Vec::from_iter(stop.is_none().then(|| self.rules_edit(branch, &source)).flatten()),
             stop,
             rediscovered: None,
+            likely_layers: Vec::new(),
             edits_rules: false,
             source,
         }

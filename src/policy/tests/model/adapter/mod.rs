@@ -399,6 +399,9 @@ impl World {
             has_go_ahead: new.spec.go_aheads.given.contains_key(&new.spec.layer),
             saved: None,
             shown_at: None,
+            wants_preview: new.spec.wants_preview,
+            preview: None,
+            preview_shown_at: None,
         }
     }
 

@@ -19,7 +19,8 @@ impl World {
             Row {
                 layer: Layer::named(&row.layer),
                 status: row.status,
-                plan: row.plan.as_ref().map(|plan| self.place_of_run(plan.run)),
+                plan: row.plan.as_ref().filter(|plan| !plan.preview).map(|plan| self.place_of_run(plan.run)),
+                preview: row.plan.as_ref().filter(|plan| plan.preview).map(|plan| self.place_of_run(plan.run)),
                 held_by: blockers.chain(needs).chain(row.awaits.as_ref().map(gate_of_wait)).collect(),
             }
         };
@@ -94,6 +95,7 @@ fn gate_of_wait(awaits: &Awaits) -> Gate {
         Awaits::Nothing => Gate::ApplyNever,
         Awaits::Layers(_) => Gate::Order,
         Awaits::Apply(_) | Awaits::StateLock(_) => Gate::OtherApply,
+        Awaits::Activity => Gate::Request,
         Awaits::Pusher => Gate::PusherIsKnown,
         Awaits::MergeForEnvironment(_) | Awaits::WaitTimer { .. } => {
             unreachable!("the model's environments have no branch policy and no wait timer")

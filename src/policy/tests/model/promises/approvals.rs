@@ -147,8 +147,10 @@ impl World {
         };
         let of_layer = self.runs.iter().filter(|run| (run.change, run.layer) == (plan.change, plan.layer));
         let since_last_apply = of_layer.rev().take_while(|run| !run.takes_effect());
-        let alike = since_last_apply.filter(|run| run.saved.is_some_and(|saved| saved.fingerprint == fingerprint));
-        alike.filter(|run| keeps_own_code(run)).filter_map(|run| run.shown_at).min()
+        let shown = since_last_apply.filter(|run| keeps_own_code(run));
+        let shown =
+            shown.flat_map(|run| [run.saved.zip(run.shown_at), run.preview.zip(run.preview_shown_at)]).flatten();
+        shown.filter(|(plan, _)| plan.fingerprint == fingerprint).map(|(_, at)| at).min()
     }
 
     /// On the run's layer in the run's change.

@@ -50,7 +50,11 @@ impl World {
     pub(super) fn judge_rules_when_asked(&self, apply: &Run, plan: usize) -> Judgement {
         let layer = apply.layer;
         let is_first_apply = !self.runs.iter().any(|run| run.change == apply.change && run.applied_plan().is_some());
-        let alters = |commit: &Commit| commit.branch == self.setup.of(layer).branch && self.alters(commit, layer);
+        // Deleting a copy that blocked the layer is a push that asks for it, too.
+        let same_state = || Layer::ALL.iter().copied().filter(|other| other.original() == layer.original());
+        let alters = |commit: &Commit| {
+            commit.branch == self.setup.of(layer).branch && same_state().any(|layer| self.alters(commit, layer))
+        };
         let Some(newest) = self.commits.iter().rposition(alters).filter(|_| is_first_apply) else { return Ok(()) };
         let rules_at_commit =
             self.commits[..=newest].iter().rfind(|commit| commit.branch == Branch::Main).unwrap().tree;

@@ -64,7 +64,12 @@ impl World {
 
     fn may_give_go_ahead(&self, person: Person, run: &Run) -> bool {
         let is_author = self.pull(run.change).is_some_and(|pull| pull.author == person);
-        self.writes(person) && (!is_author || self.setup.of(run.layer).self_approval)
+        let moments = self.answered_comments(run.change).map(|comment| (comment.by, &comment.moment));
+        let reviews = self.pull(run.change).into_iter().flat_map(|pull| &pull.reviews).map(|it| (it.by, &it.moment));
+        let mut words = moments.chain(reviews).filter(|(by, _)| *by == person);
+        let spoke_under_self_approval =
+            words.any(|(_, moment)| self.setup.under(&moment.rules, run.layer).self_approval);
+        self.writes(person) && (!is_author || spoke_under_self_approval)
     }
 
     /// Whether anything has happened that brings the layer into the change.
