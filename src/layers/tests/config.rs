@@ -24,6 +24,7 @@ fn every_key_reaches_the_layer() {
     approvers: "@acme/sre"
     self_approval: true
     go_ahead: false
+    preview: false
     require: [linked_issue, checks_passed]
     reviewers: ["@ana"]
     approval_issue: true
@@ -67,6 +68,7 @@ fn every_key_reaches_the_layer() {
         approvers: vec!["@acme/sre".parse().unwrap()],
         self_approval: true,
         go_ahead: false,
+        preview: false,
         require: vec![Requirement::LinkedIssue, Requirement::ChecksPassed],
         reviewers: vec!["@ana".parse().unwrap()],
         approval_issue: true,
