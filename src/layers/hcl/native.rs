@@ -20,8 +20,8 @@ use crate::layers::Limit;
 const MAX_DEPTH: usize = 64;
 /// The parser reports after every hundred steps, and valid code takes a few steps per byte.
 const BYTES_PER_REPORT: usize = 10;
-/// Enough for a block of 1 MB.
-const MAX_REPORTS: usize = 36_000;
+/// Enough for an ordinary block of 1 MB. The parser has taken about 140 MB by then.
+const MAX_REPORTS: usize = 20_000;
 /// A large file is parsed in parts of about this size.
 const PART_BYTES: usize = 64 << 10;
 /// Going on after an error is slow, but saves most of a block that the engine accepts and this grammar does not.

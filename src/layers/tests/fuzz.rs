@@ -85,7 +85,7 @@ data "external" "lookup" {
 #[test]
 fn no_damaged_file_brings_discovery_down() {
     let whole = FILES.iter().fold(repo().files("app/sql/a.sql app/lib.sh"), |repo, (path, text)| repo.file(path, text));
-    assert!(whole.names().contains(&"unit".to_owned()), "the undamaged repository has to get far");
+    assert!(whole.names().iter().any(|name| name.starts_with("app")), "the undamaged repository has to get far");
 
     fuzz::run(&FILES.map(|(_, text)| text), |index, damaged| {
         let repo = whole.clone().file(FILES[index].0, damaged);

@@ -14,7 +14,8 @@ fn a_codeowners_that_is_too_large_to_read_cannot_be_merged_and_lets_nothing_be_a
     DAVE.pushes_to(&pull.repo, "main", too_large());
 
     pull.wait_showing(APP, "blocked", "CODEOWNERS is over the limit");
-    BOB.says(&pull, "approve").reply();
+    BOB.says(&pull, "approve");
+    world.settle();
     assert_live(&world, APP, "v1", 0);
 }
 

@@ -291,7 +291,7 @@ impl World {
         }
         // Without a gate, the policy is told one thing and remembers another.
         if self.terrace.taken_out.is_none() {
-            Promise::DecidingAgainChangesNothing.holds_if(self.decides_the_same_again(key))?;
+            Promise::DecidingAgainChangesNothing.holds_if(self.decides_the_same_again(key, facts.idle_on))?;
         }
         self.stop_runs(key, &effects);
         if is_fresh {
@@ -328,8 +328,8 @@ impl World {
         }
     }
 
-    fn decides_the_same_again(&mut self, key: ChangeKey) -> bool {
-        let mut facts = self.facts(key);
+    fn decides_the_same_again(&mut self, key: ChangeKey, idle_on: BTreeSet<StateKey>) -> bool {
+        let mut facts = Facts { idle_on, ..self.facts(key) };
         let stored = &self.terrace.changes[&key];
         self.ask_policy(key, &mut facts).is_some_and(|again| {
             Effects { withdraw: Vec::new(), ..again.effects } == Effects::default()
