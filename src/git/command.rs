@@ -68,6 +68,8 @@ impl Git {
             Mode::Server => {
                 // Git does not read the variable that most programs take a private CA from.
                 command.env_clear().envs(env::var_os("SSL_CERT_FILE").map(|file| ("GIT_SSL_CAINFO", file)));
+                // That file replaces the system's certificates, as for GitHub's API. Reading those is half of a small fetch.
+                command.envs(env::var_os("SSL_CERT_FILE").map(|_| ("GIT_SSL_CAPATH", certificate_folder())));
                 command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
                 command.env("GIT_DIR", &self.dir).env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
             }
@@ -111,6 +113,10 @@ impl Git {
             _ => Err(failure(args, &output)),
         }
     }
+}
+
+fn certificate_folder() -> OsString {
+    env::var_os("SSL_CERT_DIR").unwrap_or_else(|| "/var/empty".into())
 }
 
 /// Runs a command to its end, whatever its exit code, or kills it at the time limit.

@@ -116,6 +116,11 @@ pub fn may_be_complete(output: &Output) -> bool {
     output.cut || ["Apply complete!", "Destroy complete!"].iter().any(|words| output.text().contains(words))
 }
 
+/// Whether `plan` got past its backend, modules and providers.
+pub fn came_to_resources(output: &Output) -> bool {
+    output.status.success() || [": Refreshing state...", ": Reading..."].iter().any(|it| output.text().contains(it))
+}
+
 /// Whether the plan failed because the backend runs plans remotely and cannot save one.
 pub fn plans_remotely(output: &Output) -> bool {
     output.errors().contains("Saving a generated plan is currently not supported")

@@ -103,7 +103,7 @@ impl Session<'_> {
     }
 
     /// Writes or removes a file of the layer's folder.
-    async fn put(&self, name: &'static str, content: Option<&str>) -> Result<(), Error> {
+    pub(super) async fn put(&self, name: &'static str, content: Option<&str>) -> Result<(), Error> {
         let (dir, content) = (self.dir.clone(), content.map(String::from));
         let put = self.workspace.visit(move |run| match content {
             Some(content) => write_within(run, &dir, name, content.as_bytes()),

@@ -12,6 +12,7 @@ mod command;
 mod daemons;
 mod diagnosis;
 mod dialect;
+mod earlier_init;
 pub mod environment;
 mod extra_arguments;
 mod fetcher;
@@ -60,7 +61,7 @@ pub use self::{
     command::{Command, Output},
     dialect::Subcommand,
     fetcher::{Fetcher, ReadModule},
-    plan::{PlanRequest, Planned, Purpose},
+    plan::{NewPowers, PlanRequest, Planned, Purpose},
     session::Session,
     state::Backup,
     state_identity::StateIdentity,

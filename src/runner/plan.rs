@@ -4,15 +4,18 @@
 //! The code under review can write to the run's folder. So the plan file is sealed first: it is copied to where the run
 //! can only read it, and all that is shown or saved comes from that copy.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::Context as _;
 
 use super::{
     ApplyCredentials, Command, Error, Output, Runner, Session, Setup, Subcommand, Workspace,
     bundle::{self, Manifest},
     cautions,
-    checks::Checks,
+    checks::{CheckResults, Checks},
     diagnosis,
     dialect::PlannedOutputs,
+    earlier_init::EarlierInit,
     init::{Init, StatePresence},
     mask::TIME_TO_LEARN,
     output::{DATA_LIMIT, TEXT_LIMIT},
@@ -35,6 +38,14 @@ pub struct PlanRequest<'a> {
     pub changed: &'a [String],
     pub purpose: Purpose<'a>,
     pub apply_credentials: ApplyCredentials,
+    pub new_powers: NewPowers,
+}
+
+/// Whether the code may run a program that the default branch does not. Nothing that it leaves is then kept for others.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NewPowers {
+    None,
+    Possible,
 }
 
 /// What a plan is made for. A `fingerprint_key` keys the hash by which plans that do the same are recognised.
@@ -63,6 +74,24 @@ struct Sealed {
     json: Option<Vec<u8>>,
 }
 
+/// A plan with its masked text, and what its checks found.
+type Checked = ((Sealed, String), CheckResults);
+
+/// The engine's `plan` and the checks beside it, for a layer that is initialised.
+struct Planning<'a> {
+    checks: Checks<'a>,
+    mode: Mode,
+    flags: Vec<String>,
+}
+
+impl Planning<'_> {
+    /// Sets `has_begun` if the engine came as far as the layer's resources.
+    async fn run(&self, session: &Session<'_>, has_begun: &AtomicBool) -> Result<Checked, Error> {
+        let plan = run_plan(session, self, has_begun);
+        self.checks.run_beside_plan(session, plan, |(sealed, _)| sealed.json.as_deref()).await
+    }
+}
+
 impl Runner {
     /// Plans and checks the layer, whose code must be in the workspace.
     pub async fn plan(&self, workspace: &Workspace, request: PlanRequest<'_>) -> Result<Planned, Error> {
@@ -79,7 +108,7 @@ impl Runner {
     }
 
     async fn plan_and_check(&self, workspace: &Workspace, request: PlanRequest<'_>) -> Result<Planned, Error> {
-        let PlanRequest { setup, options, changed, purpose, apply_credentials } = request;
+        let PlanRequest { setup, options, changed, purpose, apply_credentials, new_powers } = request;
         let layer = setup.layer;
         let mut flags = flags(options);
         let (fingerprint_key, unread) = match purpose {
@@ -95,14 +124,9 @@ impl Runner {
         let mut session = self.begin(workspace, &setup).await?;
         session.check_unit_arguments()?;
         let checks = Checks { layer, changed, fmt_cache: &self.fmt_cache, pass_cache: &self.pass_cache };
-        let state = match Init::new(self, &mut session, setup.modules.as_ref()).for_plan().await {
-            Ok(state) => state,
-            Err(error) => return Err(checks.explain(&session, error).await),
-        };
-        session.confirm_modules(&setup.read_modules).await?;
-        let planning = run_plan(&session, options.mode, flags, checks.needs_plan_json());
-        let ((Sealed { file, plan, .. }, text), checked) =
-            checks.run_beside_plan(&session, planning, |(sealed, _)| sealed.json.as_deref()).await?;
+        let planning = Planning { checks, mode: options.mode, flags };
+        let (state, ((Sealed { file, plan, .. }, text), checked)) =
+            self.init_and_plan(&mut session, &setup, &planning, new_powers).await?;
 
         let mask_keys = |address: &str| text::replace_keys(address, |key| session.mask(key));
         let masked = |loss: Loss| Loss { address: mask_keys(&loss.address), ..loss };
@@ -135,6 +159,40 @@ impl Runner {
         Ok(Planned { summary, text, bundle })
     }
 
+    /// Tries the files of an earlier `init` first, if there are any.
+    async fn init_and_plan(
+        &self,
+        session: &mut Session<'_>,
+        setup: &Setup<'_>,
+        planning: &Planning<'_>,
+        new_powers: NewPowers,
+    ) -> Result<(StatePresence, Checked), Error> {
+        let has_begun = AtomicBool::new(false);
+        let mut earlier = EarlierInit::for_layer(session, &setup.credentials).await;
+        if let Some(init) = &earlier
+            && setup.read_modules.is_empty()
+            && init.restore(session).await?
+        {
+            match Box::pin(planning.run(session, &has_begun)).await {
+                Err(Error::Failed(Failure { cause: Cause::Setup | Cause::Engine | Cause::Invalid, .. }))
+                    if !has_begun.load(Ordering::Relaxed) => {}
+                planned => return Ok((StatePresence::Exists, planned?)),
+            }
+            init.discard(session).await?;
+            // Providers and checks have run in the folder by now.
+            earlier = None;
+        }
+        let state = match Init::new(self, session, setup.modules.as_ref()).for_plan().await {
+            Ok(state) => state,
+            Err(error) => return Err(planning.checks.explain(session, error).await),
+        };
+        session.confirm_modules(&setup.read_modules).await?;
+        if let Some(init) = earlier.filter(|_| state == StatePresence::Exists && new_powers == NewPowers::None) {
+            init.keep(session).await;
+        }
+        Ok((state, Box::pin(planning.run(session, &has_begun)).await?))
+    }
+
     /// Packs the plan and the run's folder into a bundle.
     async fn save(
         &self,
@@ -164,14 +222,15 @@ async fn choose_unread(workspace: &Workspace, paths: Vec<String>) -> Result<Unre
 /// Gives the plan, and its text with the secrets masked.
 async fn run_plan(
     session: &Session<'_>,
-    mode: Mode,
-    flags: Vec<String>,
-    with_json: bool,
+    Planning { checks, mode, flags }: &Planning<'_>,
+    has_begun: &AtomicBool,
 ) -> Result<(Sealed, String), Error> {
+    let mode = *mode;
     let out = session.units_own_plan_file().await?.unwrap_or(session.workspace.home().join("terrace.tfplan"));
     session.workspace.running.begins_to_grow();
     let command = session.engine(Subcommand::Plan).arg("-lock=false").arg(format!("-out={}", out.display()));
     let ran = command.args(flags).run_past_hiccups().await;
+    has_begun.store(ran.as_ref().is_ok_and(diagnosis::came_to_resources), Ordering::Relaxed);
     let file = session.workspace.read(&out, DATA_LIMIT as u64).await;
     if !ran.as_ref().is_ok_and(|output| output.status.success()) {
         mask_failed_plan(session, mode, file.as_deref().ok(), ran.as_ref().ok()).await;
@@ -186,7 +245,7 @@ async fn run_plan(
         return Err(Error::failed(Cause::Setup, diagnosis::PLANS_REMOTELY));
     }
     let mut sealed = seal(session, mode, file).await?;
-    if with_json && sealed.json.is_none() {
+    if checks.needs_plan_json() && sealed.json.is_none() {
         let json = show_json(session).await?;
         // The JSON also marks what only the providers' schemas call sensitive, and a check may quote any of it.
         let marked = planfile::read_json(&json, mode).context("reading the plan's JSON")?.sensitive;

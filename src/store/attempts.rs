@@ -96,7 +96,7 @@ pub async fn claim(db: &PgPool, worker: WorkerId) -> Result<Option<Claimed>> {
         last_plan_took: row.last_plan_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
     });
     if let Some(claimed) = &claimed {
-        changes::mark_due(&mut tx, claimed.attempt.change).await?;
+        changes::mark_due_soon(&mut tx, claimed.attempt.change).await?;
     }
     tx.commit().await?;
     Ok(claimed)
@@ -153,6 +153,25 @@ pub async fn end(tx: &mut PgConnection, attempt: Attempt, outcome: &Outcome, pla
         Json(Outcome::Interrupted) as _,
     );
     Ok(update.execute(tx).await?.rows_affected() > 0)
+}
+
+/// Has the policy look at a run that has just ended. That waits a moment while the change's runs are ending in a burst,
+/// except for the first and the last of them.
+pub async fn announce_end(tx: &mut PgConnection, attempt: Attempt) -> Result<()> {
+    // Two runs that end at once would otherwise each take the other for still running.
+    query!("SELECT FROM changes WHERE id = $1 FOR NO KEY UPDATE", attempt.change.0).execute(&mut *tx).await?;
+    let is_amid_a_burst = query_scalar!(
+        r#"SELECT EXISTS (SELECT FROM runs WHERE change_id = $1 AND state = 'running')
+              AND EXISTS (SELECT FROM runs WHERE change_id = $1 AND id <> $2
+                                             AND ended_at > now() - make_interval(secs => $3)) AS "amid!""#,
+        attempt.change.0,
+        attempt.run.0,
+        changes::SOON.as_secs_f64(),
+    );
+    match is_amid_a_burst.fetch_one(&mut *tx).await? {
+        true => changes::mark_due_soon(tx, attempt.change).await,
+        false => changes::mark_due(tx, attempt.change).await,
+    }
 }
 
 /// Stores a running plan's preview. One that an earlier attempt made stays, since people may have approved it.

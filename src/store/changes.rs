@@ -20,6 +20,8 @@ use crate::{
     policy::{Answers, Change, ChangeKey, Decision, PublicationKey, Pull, Report},
 };
 
+pub(super) const SOON: std::time::Duration = std::time::Duration::from_millis(400);
+
 /// A change that is due, with its counters as they stood before anything was read for the decision.
 #[derive(Debug)]
 pub struct Due {
@@ -67,6 +69,14 @@ pub async fn mark_due(conn: &mut PgConnection, change: ChangeId) -> Result<()> {
         .fetch_one(&mut *conn)
         .await?;
     tasks::schedule(conn, Task::Reconcile(RepoId(repo))).await
+}
+
+/// Like `mark_due`, for news that can wait a moment, so that one decision takes in that of many runs.
+pub async fn mark_due_soon(conn: &mut PgConnection, change: ChangeId) -> Result<()> {
+    let row =
+        query!(r#"UPDATE changes SET wanted = wanted + 1 WHERE id = $1 RETURNING repo_id, now() AS "now!""#, change.0);
+    let row = row.fetch_one(&mut *conn).await?;
+    tasks::schedule_at(conn, Task::Reconcile(RepoId(row.repo_id)), row.now + SOON).await
 }
 
 /// Makes the change due, with its facts read from GitHub again. The caller schedules the repository's `Reconcile` task.

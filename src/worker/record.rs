@@ -14,7 +14,6 @@ use crate::{
     store::{
         attempts::{self, Claimed},
         backups::NewBackup,
-        changes,
         plans::{self, Binding},
         storable::is_refusal,
     },
@@ -74,7 +73,7 @@ async fn write(server: &Server, run: &Claimed, outcome: &Outcome, with: &Attachm
     if let Job::Apply { plan } = run.spec.job {
         plans::delete(&mut *tx, plan).await?;
     }
-    changes::mark_due(&mut tx, run.attempt.change).await?;
+    attempts::announce_end(&mut tx, run.attempt).await?;
     tx.commit().await.map(|()| true)
 }
 

@@ -113,9 +113,15 @@ impl Tasks {
             self.needs_resync = false;
         }
         // If this worker lost a task and now claims it again, the claim's number keeps the earlier try from writing.
-        for claim in tasks::claim(db, worker.id, &self.free_slots(kinds)).await? {
+        let claims = tasks::claim(db, worker.id, &self.free_slots(kinds)).await?;
+        let has_started_one = !claims.is_empty();
+        for claim in claims {
             let span = info_span!("task", task.name = ?claim.task);
             self.claims.spawn((claim.clone(), Instant::now()), perform(worker.server.clone(), claim).instrument(span));
+        }
+        // Most tasks end sooner than this, and the loop looks again then.
+        if has_started_one {
+            return Ok(Some(SHORTEST_WAIT));
         }
         let free: Vec<_> = self.free_slots(kinds).into_iter().map(|(kind, _)| kind).collect();
         let next = tasks::next_due(db, &free).await?;

@@ -137,6 +137,7 @@ async fn plan(
         .plan(
             &workspace,
             PlanRequest {
+                new_powers: runner::NewPowers::Possible,
                 setup,
                 options: &options,
                 changed,

@@ -39,7 +39,7 @@ impl Launch {
             // SAFETY: one system call between fork and exec.
             unsafe {
                 command.pre_exec(|| {
-                    nix::libc::nice(10);
+                    nix::libc::nice(19);
                     Ok(())
                 })
             };

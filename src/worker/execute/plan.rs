@@ -98,7 +98,8 @@ impl Execution {
         let apply_credentials = credentials::compare_phases(server, Holder::of_run(&self.claimed));
         let unread_files = self.unread_files(setup.layer).await?;
         let purpose = Purpose::Apply { fingerprint_key: &server.fingerprint_key, unread_files };
-        let request = PlanRequest { setup, options, changed, purpose, apply_credentials };
+        let new_powers = self.new_powers(setup.layer);
+        let request = PlanRequest { setup, options, changed, purpose, apply_credentials, new_powers };
         match runner.plan(workspace, request).await {
             Ok(planned) => self.encrypt(planned).await.map(Ok),
             Err(error) => Ok(Err(error)),

@@ -15,7 +15,7 @@ use crate::{
         powers::{Analysis, Comparison, Download, Hosts, Import, Known, Power},
     },
     run::{Cause, Source},
-    runner::{Error, Fetcher, ReadModule, Setup, Workspace},
+    runner::{Error, Fetcher, NewPowers, ReadModule, Setup, Workspace},
     server::code::Code,
     worker::checkout::Checkout,
     worker::credentials::Holder,
@@ -48,6 +48,12 @@ impl Execution {
             return Ok(Ok(Clearance::Given(Vec::new())));
         }
         self.clear(&spec.source, workspace, setup).await
+    }
+
+    /// For a layer that `clear_own_layer` has cleared.
+    pub(super) fn new_powers(&self, layer: &Layer) -> NewPowers {
+        let has_none = layer.rules.go_ahead && self.claimed.spec.go_aheads.given.is_empty();
+        if has_none { NewPowers::None } else { NewPowers::Possible }
     }
 
     /// `workspace` holds the code of the layer that `setup` is for, which is of `source`. The inner error is a fault of

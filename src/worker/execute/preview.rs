@@ -79,7 +79,8 @@ impl Execution {
 
         let apply_credentials = credentials::compare_phases(server, Holder::of_run(&self.claimed));
         let purpose = Purpose::Preview { fingerprint_key: &server.fingerprint_key };
-        let request = PlanRequest { setup, options, changed: &[], purpose, apply_credentials };
+        let new_powers = self.new_powers(&layer);
+        let request = PlanRequest { setup, options, changed: &[], purpose, apply_credentials, new_powers };
         let preview = runner.plan(workspace, request).await?;
         Ok(attempts::set_preview(&server.db, self.claimed.attempt, &preview.summary, &preview.text).await?)
     }

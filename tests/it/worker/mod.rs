@@ -3,6 +3,7 @@
 mod agreement;
 mod backups;
 mod credentials;
+mod earlier_init;
 mod fairness;
 mod faults;
 mod fetching;
