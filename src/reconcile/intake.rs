@@ -2,7 +2,7 @@
 //! repositories and changes (pull requests and Terrace's issues) concerned as due for a decision. Nothing is decided
 //! here.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use sqlx::{Acquire, PgConnection};
@@ -78,6 +78,18 @@ pub async fn intake(server: &Server) -> Result<usize> {
     }
     tx.commit().await?;
     Ok(deliveries.len())
+}
+
+/// Gives the deliveries that are stored already a few milliseconds to be taken in. One push comes as several, and each
+/// that is taken in after a fetch has begun costs another fetch.
+pub(super) async fn wait_briefly(server: &Server) -> sqlx::Result<()> {
+    for _ in 0..5 {
+        if !store::deliveries::any_waiting(&server.db).await? {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    Ok(())
 }
 
 /// None if the comment is conversation, or a bot's. `slug` is the App's name in a mention.

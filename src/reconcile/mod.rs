@@ -71,6 +71,7 @@ struct Reconciler<'a> {
 /// Follows the repository's branches if GitHub has news of them, and decides on the changes that are due.
 pub async fn run(server: &Server, claim: &Claim) -> Result<()> {
     let Task::Reconcile(id) = claim.task else { anyhow::bail!("{:?} is no repository's task", claim.task) };
+    intake::wait_briefly(server).await?;
     let row = store::repos::load(&server.db, id).await?;
     let app = server.github().await;
     if !row.installed || !server.settings.serves(&row.repo, &app.identity().await?.owner) {
