@@ -50,8 +50,7 @@ impl SavedPlan {
         self.manifest.mode == Mode::Destroy
     }
 
-    /// The repository's files that the bundle lacks. `unpack` takes them from [`Workspace::left_out_files`], as far as
-    /// they are there.
+    /// The repository's files that the bundle lacks. `unpack` takes them from [`Workspace::left_out_files`].
     pub fn left_out(&self) -> &[String] {
         &self.manifest.left_out
     }

@@ -5,6 +5,7 @@
 //! `init`. What the engine would not reliably notice, such as another backend, is part of the files' key.
 
 use std::{
+    ffi::OsStr,
     fs, io,
     os::unix::{ffi::OsStrExt as _, fs::symlink},
     path::{Path, PathBuf},
@@ -65,6 +66,7 @@ impl EarlierInit {
             && session.dialect.has_lock_file()
             && session.named_workspace().is_none()
             && settings.before_init.is_empty()
+            && ["TF_CLI_ARGS", "TF_CLI_ARGS_init"].iter().all(|name| !session.env.contains_key(OsStr::new(name)))
             && settings.checks.iter().all(|check| check.tool != Tool::Test);
         if !is_plain {
             return None;
@@ -121,8 +123,8 @@ impl EarlierInit {
     }
 }
 
-/// The names and contents of the files that may set a backend or a provider's version. None if the repository brings a
-/// data folder of its own, or if a backend's settings may come from variables, as OpenTofu allows.
+/// The links, and the files that may set a backend or a provider's version. None if the repository brings a data folder
+/// of its own, or if a backend's settings may come from variables, as OpenTofu allows.
 fn configuration(run: &Path, code: &Path, dir: &Path) -> io::Result<Option<Vec<Vec<u8>>>> {
     if dir.join(DATA_DIR).symlink_metadata().is_ok() {
         return Ok(None);
@@ -130,6 +132,11 @@ fn configuration(run: &Path, code: &Path, dir: &Path) -> io::Result<Option<Vec<V
     let mut parts = Vec::new();
     for entry in WalkDir::new(code).sort_by_file_name() {
         let entry = entry?;
+        let path = entry.path().strip_prefix(code).map_err(io::Error::other)?.as_os_str().as_bytes();
+        // `init` records where a link among a module's folders leads, and `plan` does not look again.
+        if entry.path_is_symlink() {
+            parts.extend([path, entry.path().read_link()?.as_os_str().as_bytes()].map(Vec::from));
+        }
         let name = entry.file_name().to_string_lossy();
         let (is_json, name) = name.strip_suffix(".json").map_or((false, &*name), |name| (true, name));
         if entry.file_type().is_dir() || !(name.ends_with(".tf") || name.ends_with(".tofu")) {
@@ -143,8 +150,7 @@ fn configuration(run: &Path, code: &Path, dir: &Path) -> io::Result<Option<Vec<V
         if (is_json || HAS_BACKEND.is_match(&text)) && HAS_VARIABLE.is_match(&text) {
             return Ok(None);
         }
-        let path = entry.path().strip_prefix(code).map_err(io::Error::other)?;
-        parts.extend([path.as_os_str().as_bytes().to_vec(), content]);
+        parts.extend([path.to_vec(), content]);
     }
     Ok(Some(parts))
 }

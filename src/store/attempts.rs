@@ -56,15 +56,15 @@ pub async fn claim(db: &PgPool, worker: WorkerId) -> Result<Option<Claimed>> {
         r#"WITH change_share AS MATERIALIZED (
                SELECT change_id,
                       (SELECT count(*) FROM runs WHERE state = 'running' AND change_id = waiting.change_id) AS running,
-                      (SELECT max(started_at) FROM runs WHERE change_id = waiting.change_id AND started_at >= since) AS turn
+                      (SELECT max(claimed_at) FROM runs WHERE change_id = waiting.change_id AND claimed_at >= since) AS turn
                FROM (SELECT change_id, min(queued_at) AS since FROM runs WHERE state = 'queued' GROUP BY 1) AS waiting
            ), repo_share AS MATERIALIZED (
                SELECT repo_id,
                       (SELECT count(*) FROM runs WHERE state = 'running' AND repo_id = waiting.repo_id) AS running,
-                      (SELECT max(started_at) FROM runs WHERE repo_id = waiting.repo_id AND started_at >= since) AS turn
+                      (SELECT max(claimed_at) FROM runs WHERE repo_id = waiting.repo_id AND claimed_at >= since) AS turn
                FROM (SELECT repo_id, min(queued_at) AS since FROM runs WHERE state = 'queued' GROUP BY 1) AS waiting
            )
-           UPDATE runs SET state = 'running', worker_id = $1, attempt = attempt + 1, started_at = now()
+           UPDATE runs SET state = 'running', worker_id = $1, attempt = attempt + 1, started_at = now(), claimed_at = now()
            FROM repos WHERE repos.id = repo_id AND runs.id = (
                SELECT runs.id FROM runs JOIN change_share USING (change_id) JOIN repo_share USING (repo_id)
                                         JOIN changes ON changes.id = change_id

@@ -5,7 +5,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use tokio_util::sync::CancellationToken;
@@ -23,7 +26,7 @@ struct Shares {
 /// Given back when it is dropped.
 pub struct Share<'a> {
     allowance: &'a Allowance,
-    key: u64,
+    key: AtomicU64,
     revoked: CancellationToken,
 }
 
@@ -36,7 +39,7 @@ impl Allowance {
     pub fn share(&self) -> Share<'_> {
         let mut shares = self.shares();
         shares.next_key += 1;
-        Share { allowance: self, key: shares.next_key, revoked: CancellationToken::new() }
+        Share { allowance: self, key: shares.next_key.into(), revoked: CancellationToken::new() }
     }
 
     fn shares(&self) -> MutexGuard<'_, Shares> {
@@ -48,13 +51,23 @@ impl Share<'_> {
     /// Revokes the oldest shares if that is needed to make room, which may include this one.
     pub fn grow(&self, amount: usize) {
         let mut shares = self.allowance.shares();
-        shares.held.entry(self.key).or_insert_with(|| (0, self.revoked.clone())).0 += amount;
+        shares.held.entry(self.key.load(Relaxed)).or_insert_with(|| (0, self.revoked.clone())).0 += amount;
         shares.taken += amount;
         while shares.taken > shares.limit
             && let Some((_, (amount, revoked))) = shares.held.pop_first()
         {
             shares.taken -= amount;
             revoked.cancel();
+        }
+    }
+
+    /// Makes this share the newest.
+    pub fn renew(&self) {
+        let mut shares = self.allowance.shares();
+        shares.next_key += 1;
+        let key = shares.next_key;
+        if let Some(held) = shares.held.remove(&self.key.swap(key, Relaxed)) {
+            shares.held.insert(key, held);
         }
     }
 
@@ -67,7 +80,7 @@ impl Share<'_> {
 impl Drop for Share<'_> {
     fn drop(&mut self) {
         let mut shares = self.allowance.shares();
-        shares.taken -= shares.held.remove(&self.key).map_or(0, |(amount, _)| amount);
+        shares.taken -= shares.held.remove(self.key.get_mut()).map_or(0, |(amount, _)| amount);
     }
 }
 
@@ -92,5 +105,18 @@ mod tests {
         drop((oldest, older));
         new.grow(7);
         assert!(!new.revoked.is_cancelled());
+    }
+
+    #[test]
+    fn a_renewed_share_outlasts_those_that_came_after_it() {
+        let allowance = Allowance::new(2);
+        let [busy, stalled, new] = [(); 3].map(|()| allowance.share());
+        busy.grow(1);
+        stalled.grow(1);
+
+        busy.renew();
+        new.grow(1);
+
+        assert_eq!([busy, stalled, new].map(|share| share.revoked.is_cancelled()), [false, true, false]);
     }
 }

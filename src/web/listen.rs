@@ -1,9 +1,15 @@
 //! Accepts connections and serves the routes on them, within limits that no caller can get round by stalling.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use axum::{Router, serve::Listener};
-use hyper::server::conn::http1;
+use hyper::{
+    server::conn::http1,
+    service::{Service as _, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::graceful::GracefulShutdown,
@@ -33,9 +39,15 @@ pub async fn serve(mut listener: TcpListener, routes: Router, finished: Cancella
     http.timer(TokioTimer::new()).header_read_timeout(HEADERS_TIMEOUT).max_buf_size(BUFFER_BYTES);
     // axum's `accept` waits out errors, such as a lack of open files.
     while let Some((stream, _)) = finished.run_until_cancelled(Listener::accept(&mut listener)).await {
-        let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
-        let (connection, share) = (open.watch(connection), CONNECTIONS.share());
+        let (share, routes) = (Arc::new(CONNECTIONS.share()), TowerToHyperService::new(routes.clone()));
         share.grow(1);
+        let own_share = share.clone();
+        // A proxy keeps its connections for long, so a connection counts as only as old as its latest request.
+        let service = service_fn(move |request| {
+            own_share.renew();
+            routes.call(request)
+        });
+        let connection = open.watch(http.serve_connection(TokioIo::new(stream), service));
         tokio::spawn(async move { share.unless_revoked(connection).await });
     }
     drop(listener);

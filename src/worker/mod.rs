@@ -23,10 +23,7 @@ use std::{io, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
-use tokio::{
-    sync::Mutex,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 use uuid::Uuid;
 
@@ -61,8 +58,7 @@ struct Worker {
     runner: Runner,
     mirrors: Mirrors,
     wakeups: Wakeups,
-    /// For each repository, held by the fetch that its runs are waiting for.
-    fetches: Slots<RepoId, Mutex<()>>,
+    fetches: Slots<RepoId, execute::Fetches>,
 }
 
 /// Returns after the server's shutdown, once every apply has ended and been recorded.

@@ -17,7 +17,7 @@ use crate::{
     common::ids::LayerName,
     layers::Trigger,
     policy::{
-        AuditEvent, PullState, Reply, RequestKind,
+        AuditEvent, PullState, Renewal, Reply, RequestKind,
         gates::{Gate, can_be_planned, clearance::rule_allows, order, request_meets_its_conditions},
         output::rows::row,
         state::{ApplyProgress, Phase, Request},
@@ -64,13 +64,15 @@ fn can_request(view: View, layer: LayerView, comment: &CommandComment) -> bool {
     let saw_plan = plan.is_some_and(|plan| view.was_published_before(&plan.publication_key(), comment.at));
     // Where nobody has to approve, a request may come before the plan, but not before the code.
     let saw_code = comment.at + CLOCK_SLACK >= layer.progress.code().altered_at;
+    // The comment may have been meant for the preview, which the summary showed until a moment ago.
+    let must_have_seen_plan = layer.phase().renewal() == Some(Renewal::DiffersFromPreview);
     // A comment can be delivered after a merge that came later, and `apply: manual` wants a comment after the merge.
     let pull_state = view.facts.pull.as_ref().map(|pull| &pull.state);
     let came_before_merge = matches!(pull_state, Some(PullState::Merged { at, .. }) if comment.at < *at);
 
     (layer.phase().is_before_apply() || order::failed_for_lack_of_predecessor(view, layer))
         && plan.is_none_or(|plan| plan.has_changes())
-        && (saw_plan || saw_code)
+        && (saw_plan || (saw_code && !must_have_seen_plan))
         && rule_allows(view, layer, RequestKind::Comment)
         && !(came_before_merge && layer.code.own_trigger() == Trigger::Manual)
         && Gate::of(view, layer).is_open()

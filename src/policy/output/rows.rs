@@ -13,7 +13,7 @@ use crate::{
         gates::{self, Gate, clearance, environment, order},
         runs::plans::is_left_out_of_date,
         scope::ResolvedLayer,
-        state::{ChangeLayer, Joined, Phase},
+        state::{ChangeLayer, Joined, Phase, Plan},
         view::{LayerView, View},
     },
     run::{Failure, Outcome},
@@ -219,7 +219,7 @@ fn linked_run(view: View, progress: &ChangeLayer, run: RunId) -> RunId {
 /// differs from the one before it, so that earlier approvals do not cover it.
 fn may_have_lost_approvals(view: View, progress: &ChangeLayer) -> bool {
     let has_reviews = view.facts.pull.as_ref().is_some_and(|pull| !pull.reviews.is_empty());
-    (has_reviews || !view.change.verdicts().is_empty()) && progress.last_plan().is_some_and(|it| it.first == it.run)
+    (has_reviews || !view.change.verdicts().is_empty()) && progress.last_plan().is_some_and(Plan::starts_its_series)
 }
 
 /// The reason that the summary gives for the layer's being in the change.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::OutputVersions;
 use crate::{
@@ -28,6 +29,17 @@ impl Plan {
     /// The key under which Terrace stores when a summary first showed this series of plans. Only later approvals count.
     pub fn publication_key(&self) -> PublicationKey {
         PublicationKey::plan(self.first)
+    }
+
+    /// The id of a series that begins with the preview of this run. The run's own id is kept for the series that its
+    /// full plan starts if that differs from the preview.
+    pub(super) fn series_of_preview(run: RunId) -> RunId {
+        RunId(Uuid::from_u128(!run.0.as_u128()))
+    }
+
+    /// Whether no earlier run's plan did the same.
+    pub fn starts_its_series(&self) -> bool {
+        [self.run, Self::series_of_preview(self.run)].contains(&self.first)
     }
 
     pub fn has_changes(&self) -> bool {

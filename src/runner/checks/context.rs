@@ -20,6 +20,7 @@ use crate::{
         trusted::{TrustedFiles, is_code},
         values_of,
     },
+    runner::files,
     runner::{Command, Session, sandbox::Grant},
 };
 
@@ -42,6 +43,11 @@ impl<'a> CheckContext<'a> {
     ) -> anyhow::Result<Self> {
         let workspace = session.workspace;
         let folder = workspace.root().join(format!("check-{number}"));
+        // A plan that starts over has filled the folder before.
+        if folder.exists() {
+            let folder = folder.clone();
+            tokio::task::spawn_blocking(move || files::remove(&folder)).await?;
+        }
         let (code, trusted, copy) = (workspace.code(), workspace.trusted(), folder.join("code"));
         let mut session = confined_session(session, &folder, copy.join(&layer.dir).components().collect())?;
         if matches!(check.tool, Tool::Tflint | Tool::Trivy | Tool::Tfsec | Tool::Checkov | Tool::Terrascan) {

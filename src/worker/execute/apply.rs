@@ -76,9 +76,8 @@ impl Execution {
         if !saved.left_out().is_empty() {
             let exported = timeout(WAIT_FOR_LEFT_OUT_FILES, self.export_left_out(&saved, &workspace)).await;
             if let Err(error) = exported.context("git took too long").flatten() {
-                warn!("the apply goes without the large files that its layer does not read: {error:#}");
-                // A file that was written in part must not pass for the whole one.
-                let _ = tokio::fs::remove_dir_all(workspace.left_out_files()).await;
+                warn!("the layer is planned again, for want of the files that its saved plan left out: {error:#}");
+                return Ok(Err(Outcome::Stale));
             }
         }
         Ok(saved.unpack(workspace).await.map_err(Outcome::from))

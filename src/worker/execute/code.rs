@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::FutureExt;
-use tokio::time::timeout;
+use tokio::{
+    sync::{Mutex, watch},
+    time::timeout_at,
+};
 
 use super::Execution;
 use crate::{
@@ -26,6 +29,14 @@ use crate::{
 /// How long a run keeps its slot while it waits for a fetch.
 const WAIT_FOR_FETCH: Duration = Duration::from_secs(5);
 
+/// The fetches that one repository's runs are waiting for.
+#[derive(Default)]
+pub struct Fetches {
+    turn: Arc<Mutex<()>>,
+    /// When the fetch began that is under way.
+    began: watch::Sender<Option<Instant>>,
+}
+
 impl Execution {
     /// Fetches the run's commits if this worker lacks them. A slow fetch fails like an outage of GitHub, so that the run
     /// goes back to the queue. The fetch goes on meanwhile.
@@ -34,16 +45,23 @@ impl Execution {
         if code::was_loaded(server, repo, source) {
             return Ok(());
         }
+        let fetches = self.worker.fetches.get(repo.id);
+        // Once one fetch is known to be slow, the repository's other runs do not take a slot each to find that out.
+        let deadline = fetches.began.borrow().unwrap_or_else(Instant::now) + WAIT_FOR_FETCH;
         let fetch = async {
-            let turn = self.worker.fetches.get(repo.id).lock_owned().await;
-            let (server, repo, source) = (server.clone(), repo.clone(), source.clone());
+            let turn = fetches.turn.clone().lock_owned().await;
+            let (server, repo, source, fetches) = (server.clone(), repo.clone(), source.clone(), fetches.clone());
             tokio::spawn(async move {
-                let _turn = turn;
-                code::fetch_missing(&server, &repo, &source).await
+                fetches.began.send_replace(Some(Instant::now()));
+                let fetched = code::fetch_missing(&server, &repo, &source).await;
+                fetches.began.send_replace(None);
+                drop(turn);
+                fetched
             })
             .await?
         };
-        timeout(WAIT_FOR_FETCH, fetch).await.map_err(|_| git::Error::TimedOut("fetch".into())).context(FetchFailed)?
+        let fetched = timeout_at(deadline.into(), fetch).await;
+        fetched.map_err(|_| git::Error::TimedOut("fetch".into())).context(FetchFailed)?
     }
 
     pub(super) async fn code(&self, source: &Source) -> Result<Arc<Code>> {

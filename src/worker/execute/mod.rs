@@ -17,6 +17,7 @@ use futures_util::FutureExt;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
 
+pub use self::code::Fetches;
 use self::plan::JobOnCode;
 use super::{
     Worker, catch_panic,

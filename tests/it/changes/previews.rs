@@ -104,6 +104,21 @@ fn a_request_for_the_preview_ends_if_the_full_plan_differs() {
 }
 
 #[test]
+fn a_request_for_the_preview_that_is_delivered_after_another_full_plan_starts_nothing() {
+    let (world, file) = (World::create(), LiveFile::new());
+    file.server(&world).start();
+    let pull = file.previewed(&world, rules(["{match: '**', approvals: 0}"]));
+    let held = world.github.holding(|| drop(ALICE.says(&pull, "terrace apply")));
+    file.let_refreshes_find("changed by hand");
+    pull.wait_status(APP, "ready");
+
+    world.github.deliver(held);
+
+    assert_shows(&world, &pull, [(APP, "ready")]);
+    assert_live(&world, APP, "v1", 0);
+}
+
+#[test]
 fn a_layer_that_was_slow_last_time_gets_its_preview_at_once() {
     let (world, file) = (World::create(), LiveFile::new());
     file.server(&world).env("TERRACE_PREVIEW_SECONDS", 3600).start();

@@ -1,7 +1,7 @@
 //! When a plan goes without `init`, and when it must not.
 
 use super::{APP, apply, logs, planned};
-use crate::kit::prelude::*;
+use crate::kit::{files::link, prelude::*};
 
 /// A layer whose backend has a file of its own.
 fn split_layer(state: &str, value: &str) -> Files {
@@ -33,7 +33,7 @@ fn a_new_module_or_provider_has_the_layer_initialised_again() {
 
     ALICE.pushes(
         &pull,
-        module("modules/m", "inner") + file(&format!("{APP}/m.tf"), hcl::uses("m", "../../../modules/m")),
+        hcl::module("modules/m", "inner") + file(&format!("{APP}/m.tf"), hcl::uses("m", "../../../modules/m")),
     );
     pull.wait_showing(APP, "needs approval", "module.m");
     ALICE.says(&pull, "terrace plan").accepted();
@@ -61,6 +61,32 @@ fn another_backend_is_never_given_the_files_of_the_first() {
 fn nothing_is_kept_from_code_whose_powers_were_not_judged() {
     let world = World::create();
     let repo = world.repo(split_layer(APP, "v1") + rules(["{match: '**', go_ahead: false}"]));
+    planned(&repo, split_layer(APP, "v2"));
+
+    planned(&repo, split_layer(APP, "v3"));
+
+    assert_eq!(inits(&world), 2);
+}
+
+#[test]
+fn a_link_to_another_module_is_followed() {
+    let world = World::create();
+    let modules = ["one", "two"].map(|name| hcl::module(&format!("{APP}/modules/{name}"), name));
+    let current = |name| link(&format!("{APP}/modules/current"), name);
+    let caller = file(&format!("{APP}/m.tf"), hcl::uses("m", "./modules/current"));
+    let repo = world.repo(split_layer(APP, "v1") + modules.into_iter().collect::<Files>() + caller + current("one"));
+    planned(&repo, split_layer(APP, "v2"));
+
+    ALICE.opens(&repo, current("two")).wait_showing(APP, "needs approval", "\"two\"");
+
+    assert_eq!(inits(&world), 2);
+}
+
+#[test]
+fn flags_from_the_environment_may_name_any_file_so_init_always_runs() {
+    let world = World::create();
+    let flags = rules(["{match: '**', env: {TF_CLI_ARGS_init: -backend-config=more.hcl}}"]);
+    let repo = world.repo(split_layer(APP, "v1") + file(&format!("{APP}/more.hcl"), "") + flags);
     planned(&repo, split_layer(APP, "v2"));
 
     planned(&repo, split_layer(APP, "v3"));

@@ -5,11 +5,10 @@
 //! belong to the series. A request is a comment's or the merge's call for the layer's apply.
 
 use chrono::{DateTime, Utc};
-use uuid::Uuid;
 
 use super::{ChangeLayer, Joined};
 use crate::{
-    common::ids::{RunId, StateKey},
+    common::ids::StateKey,
     policy::{
         Renewal, RequestKind, Why,
         state::{Phase, Plan, PlanRun},
@@ -40,9 +39,7 @@ impl ChangeLayer {
     pub fn preview_succeeded(&mut self, summary: PlanSummary, made_at: DateTime<Utc>) {
         let Phase::Planning { run, .. } = &self.phase else { return };
         let PlanRun { id, options, source, .. } = run.clone();
-        // The run's own id is kept for the series that its full plan starts if that differs from the preview.
-        let first = RunId(Uuid::from_u128(!id.0.as_u128()));
-        let mut plan = Plan { run: id, first, options, source, summary, made_at };
+        let mut plan = Plan { run: id, first: Plan::series_of_preview(id), options, source, summary, made_at };
         if let Some(earlier) = self.open_plan().filter(|earlier| earlier.is_equivalent_to(&plan)) {
             plan.first = earlier.first;
         }

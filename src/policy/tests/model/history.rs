@@ -152,6 +152,7 @@ fn episode() -> impl Strategy<Value = Vec<Step>> {
         77 => step.prop_map(|step| vec![step]),
         1 => any_pick().prop_map(writer_overtakes_reader),
         2 => (any_pick(), edit(), weighted(0.5)).prop_map(approval_of_preview),
+        1 => (any_pick(), edit()).prop_map(fork_is_applied),
         6 => (opening, catch_up()).prop_map(|(first, second)| vec![first, second]),
         16 => (word, catch_up()).prop_map(|(first, second)| vec![first, second]),
     ]
@@ -164,6 +165,13 @@ fn writer_overtakes_reader(pull: Pick) -> Vec<Step> {
     let push = |file| Step::Push(pull, Person::Alice, Edit::Change(file));
     let (reader, writer) = (push(File::AppMain), push(File::BaseMain));
     vec![reader, wait, approve, wait, writer, wait, approve, wait, Step::Advance(1, Luck::Good), wait]
+}
+
+/// Nor like this: a writer asks for a fork's plan, and approves it, if `pull` picks that fork.
+fn fork_is_applied((pull, edit): (Pick, Edit)) -> Vec<Step> {
+    let (wait, say) = (Step::CatchUp(Backlog::Everything, Luck::Good), |remark| Step::Say(pull, Person::Bob, remark));
+    let open = Step::Open(Person::Alice, Branch::Main, Origin::Fork, edit);
+    vec![open, wait, say(Remark::PlanAll), wait, say(Remark::Approve(None)), wait]
 }
 
 /// Nor like this: a push gets a preview, which is approved while the plan runs. The refresh may then find drift.
