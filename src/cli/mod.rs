@@ -94,11 +94,14 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// As much as the main thread has. In a debug build, a run's nested futures outgrow Tokio's default of 2 MB.
+const STACK_BYTES: usize = 8 << 20;
+
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     // Runs are processes of the same user, and could otherwise read this process's memory and environment in /proc.
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_dumpable(false)?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let result = runtime.block_on(command.run());
     runtime.shutdown_background();
     result

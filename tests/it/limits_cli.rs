@@ -9,7 +9,7 @@ use crate::kit::{Output, git::pipe, prelude::*, tools};
 
 const MB: usize = 1 << 20;
 /// The 200 MB that a file may take, and the address space that the threads' stacks and the program reserve.
-const MEMORY: u64 = 250 << 20;
+const MEMORY: u64 = 280 << 20;
 /// Generous for a debug build, and far too little for work that grows faster than its input.
 const PROCESSOR_SECONDS: u64 = 120;
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use terrace::{
     common::ids::Oid,
     git::Repository,
-    layers::{Catalog, Config, Layer, ServerRules, path},
+    layers::{Catalog, Config, Layer, ServerRules, Tree, path},
 };
 
 #[derive(Deserialize)]
@@ -58,7 +58,7 @@ fn count(figure: &mut [usize; 2], holds: bool) {
 }
 
 impl Figures {
-    fn add(&mut self, declared: &Declared, catalog: &Catalog) {
+    fn add(&mut self, declared: &Declared, tree: &Tree, catalog: &Catalog) {
         let layers = catalog.layers();
         for project in &declared.projects {
             let is_found = layers.iter().any(|layer| project.is(layer));
@@ -74,7 +74,9 @@ impl Figures {
         for dir in &folders {
             count(&mut self.folders_found, layers.iter().any(|layer| layer.dir == **dir));
         }
-        for file in BTreeSet::from_iter(declared.projects.iter().flat_map(Project::files)) {
+        // A few declarations name files that the repository does not have.
+        let files = declared.projects.iter().flat_map(Project::files).filter(|file| tree.get(file).is_some());
+        for file in BTreeSet::from_iter(files) {
             count(&mut self.files_that_plan_nothing, !layers.iter().any(|layer| layer.inputs.contains(&file)));
         }
         for layer in layers.iter().filter(|layer| folders.contains(&layer.dir)) {
@@ -96,7 +98,8 @@ async fn the_declared_layers_of_public_repositories_are_found() {
             let commit = Oid::new(&declared.commit);
             let tool_files = if index == 0 { git.tool_files(&commit).await.unwrap() } else { Vec::new() };
             let config = Config::default().with_tool_files(tool_files);
-            figures.add(declared, &git.catalog(&commit, &config, &ServerRules::default()).await.unwrap().unwrap());
+            let catalog = git.catalog(&commit, &config, &ServerRules::default()).await.unwrap().unwrap();
+            figures.add(declared, &git.tree(&commit).await.unwrap(), &catalog);
         }
         println!("{figures:?}");
     }
