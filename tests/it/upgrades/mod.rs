@@ -18,7 +18,7 @@ fn what_an_earlier_discovery_found_is_read_anew_and_makes_no_pending_change() {
     server.stop();
     let records = || world.database.rows("SELECT record FROM layers");
     let found = records();
-    let earlier = r#"UPDATE repos SET repo_state = repo_state || '{"platform_rules": null}';
+    let earlier = r#"UPDATE repos SET repo_state = repo_state || '{"platform_rules": null}', surveyed = 'other';
         UPDATE layers SET record = replace(record::text, record #>> '{live,baseline,digest}', 'other')::jsonb"#;
     world.database.execute(earlier).unwrap();
 
