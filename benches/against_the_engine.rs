@@ -120,7 +120,7 @@ fn flow(world: &World, rounds: usize) {
             [0, 1].map(|side| times.iter().map(|round| figure(&round[side])).min().unwrap().as_secs_f64());
         println!("| {name} | {ours:.2} s | {bare:.2} s | {:.2} |", ours / bare);
     };
-    println!("| Best of {rounds} rounds | Terrace | Bare engine | Ratio |\n|---|---|---|---|");
+    println!("| Best of {rounds} rounds | Terrace | Tuned engine | Ratio |\n|---|---|---|---|");
     row("Opened, until the first plan shows", |times| times.first_plan);
     row("Opened, until all 12 plans show", |times| times.all_plans);
     row("Push to 1 of the 12, until its plan shows", |times| times.push);

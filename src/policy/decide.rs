@@ -92,8 +92,11 @@ pub fn decide(change: &Change, ledger: &Ledger, facts: &Facts) -> Result<Decisio
     if passes.draft.needs_fresh_facts && passes.github.is_answered() {
         return Err(Undecided::ReadAfresh);
     }
-    // The applies that have just started have outdated the plans of the layers after them.
-    passes.run(expiry::expired_plans);
+    // The applies that have just started have outdated the plans of the layers after them, and a layer that has settled
+    // may be stale or another change's now. Either can end a request.
+    passes.update_scope();
+    passes.run(requests::review);
+    passes.run(locks::releases);
     passes.run(plans::due_plans);
     // After the commands and reviews, which were given for the plan that a preview would replace.
     passes.run(previews::new_previews);

@@ -185,7 +185,9 @@ fn end_of_drift(view: View, rows: &[Row], issue_opened: bool) -> Option<EndOfDri
     }
     let settled = view.layers().filter(|layer| {
         let is_only_drift = layer.record.is_some_and(|record| record.pending().is_none() && !record.differs());
-        matches!(layer.phase(), Phase::Planning { shown_meanwhile: Some(_), .. })
+        // A stale reader that this change has taken on still needs its plan.
+        let is_pending_here = layer.record.is_some_and(|record| record.pending() == Some(view.facts.key));
+        (matches!(layer.phase(), Phase::Planning { shown_meanwhile: Some(_), .. }) && !is_pending_here)
             || (is_only_drift && layer.progress.has_nothing_to_do())
     });
     Some(EndOfDrift {

@@ -132,3 +132,39 @@ fn self_approval_is_turned_on_while_a_removed_layer_leaves_its_change() {
     let approve = Step::Say(4, Erin, Remark::Approve(None));
     assert_passes(setup, &[open(File::DnsMain), Step::Merge(0, Alice), delete, SETTLE, approve, loosen]);
 }
+
+#[test]
+fn an_apply_outdates_a_layer_that_waits_for_the_merge_and_so_ends_the_request_behind_it() {
+    let mut setup = Setup { reads: Reads::Chain, ..Setup::default() };
+    setup.layers[Layer::App as usize].apply = Trigger::Merge;
+    for layer in [Layer::Base, Layer::Dns] {
+        setup.layers[layer as usize].extra = Some(ExtraRule::Environment(Environment::Guarded));
+    }
+    let [dns, app] = [Edit::Change(File::DnsMain), Edit::Comment(File::AppMain)].map(|edit| Step::Push(0, Alice, edit));
+    assert_passes(setup, &[open(File::BaseMain), dns, app, SETTLE, Step::Say(0, Erin, Remark::Approve(None))]);
+}
+
+#[test]
+fn a_reader_passes_to_the_later_merge_as_soon_as_its_writer_has() {
+    let mut setup = Setup { reads: Reads::Chain, ..Setup::default() };
+    setup.layers[Layer::Dns as usize].extra = Some(ExtraRule::CostLimit);
+    let fork = Step::Open(Alice, Branch::Main, Origin::Fork, Edit::Change(File::AppMain));
+    let (merge, approve) = (Step::Merge(0, Alice), |pick| Step::Say(pick, Bob, Remark::Approve(None)));
+    let merged_twice = [fork, merge, fork, SETTLE, approve(0), SETTLE, merge];
+    let reader = [open(File::DnsMain), SETTLE, approve(2), SETTLE, approve(1), SETTLE];
+    assert_passes(setup, &[&merged_twice[..], &reader].concat());
+}
+
+#[test]
+fn the_end_of_drift_does_not_settle_a_stale_reader_that_its_issue_has_taken_on() {
+    let mut setup = Setup { reads: Reads::Circle, ..Setup::default() };
+    setup.layers[Layer::App as usize].extra = Some(ExtraRule::CostLimit);
+    setup.layers[Layer::Dns as usize].drift = true;
+    let fails =
+        [Step::AnHourPasses, Step::Decide(1), open(File::AppMain), Step::CatchUp(Backlog::Everything, Luck::PlanFails)];
+    let words = [
+        Step::Say(1, Bob, Remark::Plan(Layer::Base, Flags::Full)),
+        Step::Say(0, Bob, Remark::Approve(Some(Layer::App))),
+    ];
+    assert_passes(setup, &[&fails[..], &words, &[open(File::DnsMain), SETTLE, Step::AnHourPasses]].concat());
+}
