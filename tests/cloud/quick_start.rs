@@ -8,7 +8,6 @@ use crate::{
     printed::Providers,
 };
 
-const LAYER: &str = "web";
 const VICTIM: &str = "acme-invoices";
 const PLAN_SECRET: &str = "wJalrXUtnFEMI/K7MDENG/may-only-read";
 const APPLY_SECRET: &str = "je7MtGbClwBF/2Zp9Utk/may-also-write";
