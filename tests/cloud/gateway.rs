@@ -99,7 +99,12 @@ impl Gateway {
             "HTTP_PROXY",
             "HTTPS_PROXY",
         ];
-        let others = [("AWS_REGION", REGION.into()), ("AWS_EC2_METADATA_DISABLED", "true".into())];
+        // The server reaches GitHub's stand-in directly.
+        let others = [
+            ("NO_PROXY", "127.0.0.1".into()),
+            ("AWS_REGION", REGION.into()),
+            ("AWS_EC2_METADATA_DISABLED", "true".into()),
+        ];
         addresses.map(|name| (name, self.service.url.clone())).into_iter().chain(others).collect()
     }
 
