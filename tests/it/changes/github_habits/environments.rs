@@ -57,7 +57,8 @@ fn a_wait_timer_runs_from_the_approved_request_and_its_end_starts_the_apply() {
     server.stop();
     let timer = format!("{{layers,{APP},request,timer_started_at}}");
     let time_passes = format!(
-        "UPDATE changes SET look_at = look_at - interval '30 minutes', state = jsonb_set(
+        "UPDATE tasks SET wake_at = wake_at - interval '30 minutes' WHERE kind = 'reconcile';
+         UPDATE changes SET look_at = look_at - interval '30 minutes', state = jsonb_set(
              state, '{timer}', to_jsonb((state #>> '{timer}')::timestamptz - interval '30 minutes'))"
     );
     world.database.execute(&time_passes).unwrap();
