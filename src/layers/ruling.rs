@@ -10,7 +10,7 @@ pub struct Ruling<'a> {
     pub rules: Vec<&'a Rule>,
     /// The `size` of each rule.
     sizes: Vec<usize>,
-    pub server: &'a ServerRules,
+    server: &'a ServerRules,
 }
 
 impl<'a> Ruling<'a> {

@@ -78,10 +78,8 @@ impl Audience {
             row.plan.iter_mut().for_each(|plan| redact_summary(&mut plan.summary));
             row.failure.iter_mut().for_each(redact_failure);
             row.remarks.iter_mut().for_each(redact_remark);
-            match &mut row.awaits {
-                Some(Awaits::StateLock(lock)) => lock.holder = None,
-                Some(Awaits::Pool { delayed_by: Some(cause), .. }) => *cause = ON_DASHBOARD.to_owned(),
-                _ => {}
+            if let Some(Awaits::StateLock(lock)) = &mut row.awaits {
+                lock.holder = None;
             }
         }
     }
@@ -131,8 +129,12 @@ pub fn redact_outcome(outcome: &mut Outcome) {
         Outcome::Planned(summary) => redact_summary(summary),
         Outcome::Applied { warnings } => warnings.iter_mut().for_each(redact_remark),
         Outcome::Failed(failure) => redact_failure(failure),
-        Outcome::Interrupted { cause } => *cause = None,
-        Outcome::Held { .. } | Outcome::Unlocked | Outcome::Stale | Outcome::Cancelled | Outcome::Withdrawn => {}
+        Outcome::Held { .. }
+        | Outcome::Unlocked
+        | Outcome::Stale
+        | Outcome::Cancelled
+        | Outcome::Withdrawn
+        | Outcome::Interrupted => {}
     }
 }
 

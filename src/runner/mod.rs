@@ -61,8 +61,6 @@ pub use self::{
     command::{Command, Output},
     dialect::Subcommand,
     fetcher::{Fetcher, ReadModule},
-    mask::{Masks, Secrets},
-    output::{DATA_LIMIT, TEXT_LIMIT},
     plan::{NewPowers, PlanRequest, Planned, Purpose},
     session::Session,
     state::Backup,
@@ -70,7 +68,7 @@ pub use self::{
     workspace::Workspace,
 };
 use self::{
-    mask::Origin,
+    mask::{Origin, Secrets},
     run_folders::RunFolder,
     sandbox::Sandbox,
     versions::{Downloads, Versions},

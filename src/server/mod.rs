@@ -9,7 +9,6 @@ mod database;
 pub mod oidc;
 pub(crate) mod outage;
 mod postgres;
-pub mod wakeups;
 
 use std::{
     net::SocketAddr,

@@ -4,11 +4,8 @@
 
 mod containment;
 mod credentials;
-mod kubernetes;
 mod network;
 mod platform;
-mod pools;
-mod runner;
 mod runs;
 mod secret;
 mod shared_rules;
@@ -27,12 +24,9 @@ use url::Url;
 pub use self::{
     containment::Containment,
     credentials::{Grant, Oidc, Phase, PhaseVariables, SubjectScope},
-    kubernetes::Kubernetes,
     platform::{Jira, Notify, NotifyEvent, Platform, Subject},
-    pools::{Pool, Pools},
-    runner::RunnerSettings,
     runs::{Concurrency, Engines, Runs, SandboxPath},
-    secret::{AppKey, ClientSecret, DatabaseUrl, EncryptionKey, RunnerToken, WebhookSecret},
+    secret::{AppKey, ClientSecret, DatabaseUrl, EncryptionKey, WebhookSecret},
     shared_rules::SharedRules,
 };
 use crate::{common::ids::Repo, github, layers::RepoPatterns};

@@ -8,17 +8,15 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use url::Url;
 
 use super::{
-    Grant, Phase, PhaseVariables, Pool, Pools, SharedRules,
+    Grant, Phase, PhaseVariables, SharedRules,
     credentials::{Entry, is_named_like_secret, may_sign_in},
     network::Network,
-    pools,
     substitute::{self, Filled},
 };
 use crate::{
     common::ids::{Repo, repo_names},
     layers::{self, BackendEnv, ConfigError, Layer, List, RepoPatterns, Rule, Selector, ServerRules, Text, present},
     owners::Owner,
-    run::RunSpec,
     runner::{CliConfig, Confinement, environment},
 };
 
@@ -28,7 +26,6 @@ pub struct Platform {
     credentials: Vec<Entry>,
     rules: Vec<Rule>,
     pub network: Network,
-    pub pools: Pools,
     /// The repositories that Terrace fetches modules and submodules from.
     pub module_repos: RepoPatterns,
     #[serde(deserialize_with = "people")]
@@ -47,7 +44,7 @@ pub struct Platform {
     inherits_credentials: bool,
     #[serde(skip)]
     pub phase_variables: PhaseVariables,
-    /// `rules`, `emergency` and which runs the `pools` take, in the form in which processes compare them.
+    /// `rules` and `emergency`, in the form in which processes compare them.
     #[serde(skip)]
     pub shared_rules: SharedRules,
 }
@@ -115,17 +112,10 @@ impl Platform {
         Ok(Self { masked: used, shared_rules, ..platform })
     }
 
-    /// These settings with another process's [`SharedRules`], from their text.
+    /// These settings with another process's `rules` and `emergency`, from the text of its [`SharedRules`].
     pub fn with_shared_rules(&self, text: &[u8]) -> Result<Self, ConfigError> {
-        #[derive(Deserialize)]
-        struct Shared {
-            rules: Vec<Rule>,
-            #[serde(deserialize_with = "people")]
-            emergency: Vec<Owner>,
-            pools: Vec<pools::Written>,
-        }
-        let Shared { rules, emergency, pools } = layers::parse_yaml(text)?;
-        Ok(Self { rules, emergency, pools: Pools::without_runners(pools), ..self.clone() })
+        let Self { rules, emergency, .. } = layers::parse_yaml(text)?;
+        Ok(Self { rules, emergency, ..self.clone() })
     }
 
     /// Those of this process's variables that every run gets.
@@ -165,7 +155,6 @@ impl Platform {
             rules: self.rules.iter().filter(|rule| repo.names().any(|name| rule.covers(&name))).cloned().collect(),
             inherited: self.inherited.clone(),
             credentials: of_phase(Phase::Plan).chain(of_phase(Phase::Apply)).collect(),
-            pools: self.pools.serving(repo).map(Pool::for_discovery).collect(),
         }
     }
 
@@ -176,28 +165,24 @@ impl Platform {
     }
 
     /// The name and value of every variable that a run of either phase may be given.
-    pub fn given_variables(&self) -> Vec<(String, String)> {
+    pub fn given_variables(&self) -> impl Iterator<Item = (&str, &str)> {
         let sets = Phase::ALL.into_iter().flat_map(|phase| {
             let of_entries = self.credentials.iter().filter_map(move |entry| Some(&entry.grant(phase)?.env));
             of_entries.chain([self.phase_variables.of(phase)])
         });
-        sets.flatten().map(|(name, value)| (name.clone(), value.clone())).collect()
+        sets.flatten().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
-    /// Whether this process's environment lets every plan that runs here sign in somewhere.
-    pub fn machine_gives_plans_credentials(&self) -> bool {
-        self.inherits_credentials || self.phase_variables.of(Phase::Plan).keys().any(|name| may_sign_in(name))
-    }
-
-    /// Whether a plan of the layer can sign in anywhere by what it is given on any machine.
-    pub fn grants_plan_credentials(&self, subject: Subject<'_>, layer: &Layer) -> bool {
-        let mut given = self.credentials(subject, Phase::Plan).into_iter().flat_map(Grant::names);
+    /// Whether a plan of the layer can sign in anywhere, by whichever setting.
+    pub fn plan_has_credentials(&self, subject: Subject<'_>, layer: &Layer) -> bool {
+        let granted = self.credentials(subject, Phase::Plan).into_iter().flat_map(Grant::names);
+        let mut given = granted.chain(self.phase_variables.of(Phase::Plan).keys().map(String::as_str));
         let env_rule = layer.settings.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let backend_rule = layer.settings.backend_config.iter().filter_map(|setting| setting.split_once('='));
         let is_secret = |(name, value): (&str, &str)| {
             is_named_like_secret(name) || self.masked.iter().any(|secret| value.contains(secret))
         };
-        given.any(may_sign_in) || env_rule.chain(backend_rule).any(is_secret)
+        self.inherits_credentials || given.any(may_sign_in) || env_rule.chain(backend_rule).any(is_secret)
     }
 
     /// The values that came from the server's environment, which no output may show.
@@ -212,12 +197,7 @@ impl Notify {
     }
 }
 
-impl<'a> Subject<'a> {
-    pub fn of_run(repo: &'a Repo, spec: &'a RunSpec) -> Self {
-        let (layer, dir, environment) = (&spec.layer, &spec.dir, spec.environment.as_deref());
-        Self { repo: &repo.full_name, account_names: &repo.account_names, layer, dir, environment }
-    }
-
+impl Subject<'_> {
     pub(super) fn fits(&self, repos: &Option<RepoPatterns>, selectors: &Option<List<Text<Selector>>>) -> bool {
         let selects = |selector: &Text<Selector>| selector.matches_parts(self.layer, self.dir, self.environment);
         repos.as_ref().is_none_or(|repos| repo_names(self.repo, self.account_names).any(|name| repos.matches(&name)))
@@ -258,7 +238,7 @@ mod tests {
             Subject { repo: "acme/infra", account_names: &[], layer: "app", dir: "app", environment: Some("prod") };
         let has = |file: &str| {
             let platform = Platform::parse(file.as_bytes()).unwrap();
-            platform.grants_plan_credentials(subject, &Layer::new("app".to_owned().into(), "app", Some("prod")))
+            platform.plan_has_credentials(subject, &Layer::new("app".to_owned().into(), "app", Some("prod")))
         };
         assert!(has("credentials: [{ match: prod, plan: { env: { ANYTHING: x } } }]"));
         assert!(has("credentials: [{ plan: { oidc: { audience: cloud, file_env: FILE } } }]"));
@@ -268,8 +248,8 @@ mod tests {
         let mut layer = Layer::new("app".to_owned().into(), "app", None);
         layer.settings.env.insert("TF_VAR_size".into(), "large".into());
         layer.settings.backend_config.push("key=app.tfstate".into());
-        assert!(!Platform::default().grants_plan_credentials(subject, &layer));
+        assert!(!Platform::default().plan_has_credentials(subject, &layer));
         layer.settings.backend_config.push("password=x".into());
-        assert!(Platform::default().grants_plan_credentials(subject, &layer));
+        assert!(Platform::default().plan_has_credentials(subject, &layer));
     }
 }

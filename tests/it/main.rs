@@ -16,7 +16,6 @@ mod layers_cli;
 mod limits_cli;
 mod nag_rate;
 mod notifications;
-mod pools;
 mod public_repositories;
 mod publishing;
 mod runs;

@@ -1,6 +1,4 @@
-{{- if .Values.server.enabled }}
 {{- $secret := required "existingSecret must name a Secret with DATABASE_URL and TERRACE_ENCRYPTION_KEY" .Values.existingSecret }}
-{{- $config := include "terrace.config" . }}
 {{- range $role := list "web" "worker" }}
 {{- $own := index $.Values $role }}
 {{- $worker := eq $role "worker" }}
@@ -28,7 +26,7 @@ spec:
         app.kubernetes.io/component: {{ $role }}
       annotations:
         # Terrace reads its file at start, so a new one needs new pods.
-        checksum/config: {{ $config | sha256sum | quote }}
+        checksum/config: {{ toYaml $.Values.config | sha256sum | quote }}
         prometheus.io/scrape: "true"
         prometheus.io/port: "4680"
         {{- if $worker }}
@@ -40,8 +38,7 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: {{ include "terrace.name" $ }}
-      # Only workers make Jobs. Their runs cannot read the token.
-      automountServiceAccountToken: {{ and $worker (not (empty $.Values.jobs.pools)) }}
+      automountServiceAccountToken: false
       # A Service named terrace would otherwise set variables that look like settings.
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ $own.terminationGracePeriodSeconds | default 30 | int }}
@@ -57,10 +54,16 @@ spec:
       {{- with $own.tolerations }}
       tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
-      securityContext: {{- include "terrace.podSecurity" . | nindent 8 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: terrace
-          image: {{ include "terrace.image" $ }}
+          image: {{ printf "%s:%s" (required "image.repository must name the image" $.Values.image.repository) ($.Values.image.tag | default $.Chart.AppVersion | toString) | quote }}
           args: [serve, --role, {{ $role }}]
           envFrom:
             - secretRef:
@@ -85,7 +88,7 @@ spec:
             - name: TERRACE_CONCURRENCY
               value: {{ quote $own.concurrency }}
             {{- end }}
-            {{- if $config }}
+            {{- if $.Values.config }}
             - name: TERRACE_CONFIG
               value: /run/terrace/config.yml
             {{- end }}
@@ -120,11 +123,15 @@ spec:
                 command: [sleep, "5"]
           {{- end }}
           resources: {{- toYaml $own.resources | nindent 12 }}
-          securityContext: {{- include "terrace.containerSecurity" . | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
           volumeMounts:
             - { name: cache, mountPath: /var/lib/terrace }
             - { name: tmp, mountPath: /tmp }
-            {{- if $config }}
+            {{- if $.Values.config }}
             # Not under /etc, which runs may read.
             - { name: config, mountPath: /run/terrace, readOnly: true }
             {{- end }}
@@ -134,7 +141,7 @@ spec:
       volumes:
         - { name: cache, emptyDir: {} }
         - { name: tmp, emptyDir: {} }
-        {{- if $config }}
+        {{- if $.Values.config }}
         - name: config
           configMap:
             name: {{ include "terrace.name" $ }}
@@ -142,5 +149,4 @@ spec:
         {{- with $own.volumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-{{- end }}
 {{- end }}

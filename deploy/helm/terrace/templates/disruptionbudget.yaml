@@ -1,4 +1,3 @@
-{{- if .Values.server.enabled }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -11,4 +10,3 @@ spec:
     matchLabels:
       {{- include "terrace.selector" . | nindent 6 }}
       app.kubernetes.io/component: web
-{{- end }}

@@ -1,4 +1,4 @@
-{{- if and .Values.server.enabled .Values.ingress.enabled }}
+{{- if .Values.ingress.enabled }}
 {{- $host := (urlParse .Values.publicUrl).hostname }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress

@@ -1,4 +1,3 @@
-{{- if .Values.server.enabled }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -11,4 +10,3 @@ spec:
     app.kubernetes.io/component: web
   ports:
     - { name: http, port: 80, targetPort: http }
-{{- end }}

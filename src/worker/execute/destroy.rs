@@ -1,0 +1,120 @@
+//! Keeps a destroy away from a state that another layer lives on.
+//!
+//! A moved folder can look like a removed layer and a new one: only the server may know the backend's address, or the
+//! state may have been copied to a new key. The states themselves show it, however the folder moved.
+
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+use futures_util::{StreamExt as _, stream};
+
+use super::{Execution, powers::Clearance};
+use crate::{
+    layers::{Fault, Layer, Mode},
+    run::{Cause, Source},
+    runner::{Error, StateIdentity},
+    server::outage::is_outage,
+    settings::Phase,
+};
+
+/// How many other layers' states are read at once.
+const AT_ONCE: usize = 3;
+
+/// What reading a layer's state has come to.
+enum Reading {
+    State(StateIdentity),
+    NoState,
+    /// Reading a state runs the layer's hooks and `init`, which have to wait like its plan.
+    AwaitsGoAhead,
+}
+
+/// Whether the code that reads a state has been compared with the default branch already.
+#[derive(Clone, Copy, PartialEq)]
+enum Powers {
+    Cleared,
+    Unknown,
+}
+
+impl Execution {
+    /// Refuses the destroy if a layer that remains has the same state, or a copy of it. The inner error is the refusal,
+    /// or the run's stop. The outer one means that GitHub or the database failed.
+    pub(super) async fn check_destroy(&self) -> Result<Result<(), Error>> {
+        let spec = &self.claimed.spec;
+        let living_in = spec.removed_in.as_ref().unwrap_or(&spec.source);
+        let (doomed, living) = (self.own_layer().await?, self.code(living_in).await?);
+        // A layer of another branch is not deployed from this code, which must not get that layer's credentials.
+        let lives_on = |other: &&Arc<Layer>| {
+            other.name != doomed.name
+                && other.settings.mode != Mode::Destroy
+                && other.rules.branch == doomed.rules.branch
+                && !other.faults.contains(&Fault::LocalState)
+        };
+        let mut others: Vec<_> = living.catalog.layers().iter().filter(lives_on).cloned().collect();
+        if others.is_empty() {
+            return Ok(Ok(()));
+        }
+        others.sort_by_key(|other| !other.may_share_state_with(&doomed));
+        let own = match self.read_state(&doomed, &spec.source, Powers::Cleared).await? {
+            Ok(Reading::State(own)) => own,
+            without_state => return Ok(without_state.map(drop)),
+        };
+
+        let base = self.code(&living_in.without_head()).await?;
+        let read =
+            |other: Arc<Layer>| async move { (self.read_state(&other, living_in, Powers::Unknown).await, other) };
+        let mut states = stream::iter(others).map(read).buffered(AT_ONCE);
+        while let Some((found, other)) = states.next().await {
+            let (name, other_name) = (&doomed.name, &other.name);
+            // A layer that is broken, and whose address is known to be another, must not keep all others from being removed.
+            let must_be_read = other.may_share_state_with(&doomed);
+            let refusal = match found {
+                Ok(Ok(Reading::State(theirs))) if theirs.overlaps(&own) => format!(
+                    "Terrace does not destroy `{name}`: its state is the one that `{other_name}` lives on, or a copy of \
+                     it (both have the lineage {}). If the folder only moved, nothing has to be destroyed.",
+                    own.lineage
+                ),
+                // A state that is new in this change may be a copy of the one that is to be destroyed.
+                Ok(Ok(Reading::AwaitsGoAhead)) if must_be_read || base.catalog.by_state(&other.state).is_none() => {
+                    format!(
+                        "Terrace does not destroy `{name}` yet, since it cannot tell whether `{other_name}` lives on the \
+                     same state: `{other_name}` has new powers, and nothing of it runs before their go-ahead. Once that \
+                     is given, plan the destroy again."
+                    )
+                }
+                Ok(Err(Error::Stopped)) => return Ok(Err(Error::Stopped)),
+                Ok(Err(Error::Failed(failure))) if must_be_read => format!(
+                    "Terrace does not destroy `{name}`, since it cannot tell whether `{other_name}` lives on the same \
+                     state. Mend `{other_name}`, or give both backends' whole addresses in the code or in \
+                     `backend_config`. Reading the state of `{other_name}` failed:\n\n{}",
+                    failure.message
+                ),
+                Err(error) if must_be_read || is_outage(&error) => return Err(error),
+                _ => continue,
+            };
+            return Ok(Err(Error::failed(Cause::Setup, refusal)));
+        }
+        Ok(Ok(()))
+    }
+
+    /// Reads what identifies the layer's state, with the credentials that a plan of that layer gets.
+    async fn read_state(&self, layer: &Layer, source: &Source, powers: Powers) -> Result<Result<Reading, Error>> {
+        let workspace = self.worker.runner.scratch()?;
+        self.check_out(layer, source, &workspace).await?;
+        let outage = OnceLock::new();
+        let setup = self.setup(layer, &workspace, Phase::Plan, &outage).await?;
+        let clearance = match powers {
+            Powers::Cleared => Ok(Clearance::Given(Vec::new())),
+            Powers::Unknown => self.clear(source, &workspace, &setup).await?,
+        };
+        let reading = async {
+            Ok(match clearance? {
+                Clearance::AwaitsGoAhead(_) => Reading::AwaitsGoAhead,
+                Clearance::Given(_) => {
+                    self.worker.runner.state_identity(&workspace, setup).await?.map_or(Reading::NoState, Reading::State)
+                }
+            })
+        };
+        let reading = reading.await;
+        outage.into_inner().map_or(Ok(reading), Err)
+    }
+}
