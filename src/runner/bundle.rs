@@ -173,7 +173,7 @@ pub fn manifest(bundle: &[u8]) -> anyhow::Result<Manifest> {
 }
 
 /// Unpacks the run's files into `run`, and gives the plan file. The files that the bundle has left out are taken from the
-/// folder `left_out`, which is then removed. One that is not there is missing afterwards, and not empty.
+/// folder `left_out`, which is then removed.
 pub fn unpack(bundle: &[u8], run: &Path, left_out: &Path) -> io::Result<Vec<u8>> {
     let mut tar = Archive::new(zstd::Decoder::new(bundle)?);
     let mut plan = Vec::new();
@@ -188,13 +188,11 @@ pub fn unpack(bundle: &[u8], run: &Path, left_out: &Path) -> io::Result<Vec<u8>>
             continue;
         }
         let path = run.join(entry.path()?);
-        if let Some(original) = extension(&mut entry, LEFT_OUT).map(|original| left_out.join(original)) {
+        if let Some(original) = extension(&mut entry, LEFT_OUT) {
             let permissions = path.metadata()?.permissions();
             fs::remove_file(&path)?;
-            if !original.is_file() {
-                continue;
-            }
-            fs::copy(original, &path)?;
+            fs::copy(left_out.join(&original), &path)
+                .map_err(|error| io::Error::other(format!("`{original}` cannot be put back: {error}")))?;
             fs::set_permissions(&path, permissions)?;
         }
         if let Some(time) = exact_time(&mut entry) {

@@ -87,7 +87,7 @@ impl Execution {
     async fn export_left_out(&self, saved: &SavedPlan, workspace: &Workspace) -> Result<()> {
         let code = self.code(&self.claimed.spec.source).await?;
         let mut checkout = Checkout::new(&self.worker, &self.claimed.repo);
-        checkout.export(&code.tree_id, saved.left_out(), &workspace.left_out_files(), &|_| false).await
+        checkout.export(&code.tree_id, saved.left_out(), &workspace.left_out_files(), &|_| true).await
     }
 
     /// None if the plan is gone or cannot be read, in which case the layer is planned again.
