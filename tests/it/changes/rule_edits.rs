@@ -1,7 +1,7 @@
 //! An edit to the rules needs an approval of its own, and rules that get looser apply nothing.
 
 use super::*;
-use crate::kit::files::link;
+use crate::kit::{files::link, github::model::now};
 
 const SPLIT_OWNERS: &str = "* @acme/dev\n/envs/prod/ @acme/sre";
 
@@ -118,6 +118,9 @@ fn neither_later_access_nor_a_later_self_approval_makes_an_approval() {
     ALICE.says(&pull, "terrace apply").reply();
     assert_shows(&world, &pull, [(APP, "needs approval")]);
 
+    // GitHub dates comments in whole seconds, so one from the second of the new rule may have come before it.
+    let rule_is_known = now();
+    wait_until("the next second", || rule_is_known < now());
     BOB.approves(&pull);
     assert_live(&world, APP, "v2", 1);
 }
