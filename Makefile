@@ -2,12 +2,13 @@
 
 RUN_TOOLS = git postgres engine
 TEST_TOOLS = git curl postgres tofu terraform terragrunt tflint trivy checkov conftest weed providers
+CLUSTER_PACKAGES = buildah busybox-static containerd containernetworking-plugins debootstrap iproute2 iptables runc socat
 WITH_TOOLS = PATH="$$PATH:$(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/postgres/bin"
 
 # Tests spend most of their time waiting, so two cores carry four of them.
 THREADS ?= 4
 
-.PHONY: run demo test test-cloud soak differential bench bench-scale lint queries tools check-deploy
+.PHONY: run demo test test-cloud test-cluster soak differential bench bench-scale lint queries tools check-deploy
 
 run:
 	@scripts/tools $(RUN_TOOLS)
@@ -23,6 +24,15 @@ test: tools
 test-cloud:
 	@scripts/tools $(RUN_TOOLS) curl aws-provider cloud-providers moto
 	TEST_PATIENCE=$${TEST_PATIENCE:-600} cargo test --locked --test cloud
+
+# Needs root on Debian.
+test-cluster:
+	@scripts/tools $(RUN_TOOLS) providers kubernetes
+	@dpkg --status $(CLUSTER_PACKAGES) >/dev/null 2>&1 || \
+		{ apt-get update -qq && apt-get install -y -qq --no-install-recommends $(CLUSTER_PACKAGES); }
+	cargo test --locked --test cluster --no-run
+	scripts/test-image target/debug/terrace .tools/cluster/terrace.tar
+	scripts/cluster .tools/cluster/terrace.tar cargo test --frozen --test cluster
 
 soak:
 	@scripts/tools $(RUN_TOOLS)
@@ -43,7 +53,7 @@ lint:
 	@scripts/tools shellcheck
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --test demo --test cloud -- -D warnings
+	cargo clippy --locked --test demo --test cloud --test cluster -- -D warnings
 	$(WITH_TOOLS) shellcheck .ci/run scripts/*
 
 tools:

@@ -3,11 +3,14 @@
 
 pub mod cli;
 pub mod common;
+pub mod dispatch;
+pub mod execution;
 pub mod git;
 pub mod github;
 pub mod layers;
 pub mod owners;
 pub mod policy;
+pub mod pools;
 pub mod reconcile;
 pub mod report;
 pub mod run;

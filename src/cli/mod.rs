@@ -10,6 +10,7 @@ mod outdated;
 mod output;
 mod owners;
 mod plan;
+mod runner;
 mod serve;
 mod signals;
 mod state;
@@ -35,6 +36,8 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(Box<serve::Args>),
+    /// Take a pool's plans and applies from a server, and run them on this machine
+    Runner(Box<runner::Args>),
     /// List a repository's layers in order, or those that a change affects
     Layers(layers::Args),
     /// Show who owns paths, according to CODEOWNERS
@@ -61,6 +64,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Serve(args) => serve::run(*args).await,
+            Self::Runner(args) => runner::run(*args).await,
             Self::Layers(args) => layers::run(args).await,
             Self::Owners(args) => owners::run(args).await,
             Self::Init(args) => init::run(args).await,

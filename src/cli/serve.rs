@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::signals;
 use crate::{
+    dispatch::Dispatcher,
     runner::sandbox,
     server::{Database, Server, agreement::Membership},
     settings::{Role, Settings},
@@ -54,7 +55,9 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
     // Requests are answered until the last apply has ended, so that health checks go on passing and webhooks are still
     // stored.
     let finished = CancellationToken::new();
-    let routes = web::routes(&server, role);
+    let dispatcher = Dispatcher::new(&server);
+    tokio::spawn(dispatcher.clone().keep_tidy());
+    let routes = web::routes(&dispatcher, role);
     let http = tokio::spawn(web::serve(listener, routes, finished.clone()));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), ?role, "Terrace is listening on http://{listening}");
 
@@ -63,7 +66,7 @@ pub async fn run(Args { role, settings }: Args) -> anyhow::Result<ExitCode> {
             warn_of_missing_setup(&server).await?;
         }
         match role {
-            Role::All | Role::Worker => worker::run(server.clone()).await,
+            Role::All | Role::Worker => worker::run(dispatcher).await,
             Role::Web => {
                 server.shutdown.cancelled().await;
                 Ok(())

@@ -25,7 +25,7 @@ pub use export::{Exported, LFS_POINTER};
 pub use fetch::Remote;
 pub use history::Merged;
 pub use new_powers::NewPowers;
-pub use powers::Fetched;
+pub use powers::{Blob, Fetched};
 use tokio::sync::Semaphore;
 pub use working_tree::{Affected, WorkingTree};
 

@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Engine,
     hcl::{Block, Expr},
@@ -10,7 +12,7 @@ use super::{
     path,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dependencies {
     /// The engine that a Terragrunt unit's `terraform_binary` names.
     pub terraform_binary: Option<Engine>,
@@ -23,14 +25,14 @@ pub struct Dependencies {
 }
 
 /// A constraint that a program checks its own version against.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct VersionRequirement {
     pub checked_by: CheckedBy,
     pub constraint: String,
 }
 
 /// The programs that differ in where they look for constraints.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum CheckedBy {
     /// Reads `required_version`, which an override file replaces.
     Terraform,
@@ -42,14 +44,14 @@ pub enum CheckedBy {
     Terragrunt,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ProviderRequirement {
     /// As written, or `hashicorp/<name>` where none is.
     pub source: String,
     pub constraint: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RemoteModule {
     pub source: String,
     pub constraint: Option<String>,

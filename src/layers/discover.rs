@@ -115,6 +115,7 @@ pub fn discover(
         let matching = ruling.matching(layer);
         stacks.assign(layer);
         ruling::apply(layer, &matching);
+        layer.rules.pools = ruling.server.pools_of(layer);
         let after_rule = matching.iter().copied().rfind(|rule| rule.after.is_some());
         let inputs_rule = matching.iter().copied().rfind(|rule| rule.has_inputs());
         rules_by_layer.insert(layer.name.clone(), (after_rule, inputs_rule));

@@ -14,7 +14,8 @@ use crate::common::ids::{Digest, LayerName, StateKey};
 /// The origin of the inputs that only a check's command names.
 pub(super) const CHECKS_RULE: &str = "`checks` rule";
 
-#[derive(Clone, Debug)]
+/// Its serialised form is for runners, and leaves out what only the server works with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layer {
     pub name: LayerName,
     /// The layer's folder from the repository's root, which is `.`.
@@ -24,9 +25,11 @@ pub struct Layer {
     /// full, and otherwise from the layer's name.
     pub state: StateKey,
     /// Where the code says that the state is. None if the state is local.
+    #[serde(skip)]
     pub(super) address: Option<Address>,
     /// A hash of as much of the state's address as the code gives. It recognises the layer at another commit, where
     /// `state` may differ, as after a move.
+    #[serde(skip)]
     pub(super) partial_address: Option<Digest>,
     /// The layer's place in the order of applies, as from a folder named `10-network`. Lower numbers go first.
     pub order: Option<i64>,
@@ -35,6 +38,7 @@ pub struct Layer {
     /// The layers whose state or outputs this layer reads. Layers that read each other in a circle are not in `after`.
     pub reads: Vec<LayerName>,
     /// The states that the layer reads by their full address, and that belong to no layer of this tree.
+    #[serde(skip)]
     pub(super) unmatched_reads: Vec<StateKey>,
     pub settings: RunSettings,
     pub rules: Rules,
@@ -42,6 +46,7 @@ pub struct Layer {
     pub inputs: Inputs,
     /// Any fault keeps the layer from being applied.
     pub faults: Vec<Fault>,
+    #[serde(skip)]
     pub problems: Vec<Problem>,
     /// What the layer was found by, strongest first: files such as `atlantis.yaml`, or kinds such as `file content`.
     pub evidence: Vec<String>,
@@ -58,8 +63,10 @@ pub struct Layer {
     /// The var file that sets this layer apart from the other layers of its folder, from the repository's root.
     pub own_var_file: Option<String>,
     /// Why each input is one, for [`Layer::why`]. The layer's own code has no entry.
+    #[serde(skip)]
     pub(super) origins: BTreeMap<Arc<str>, Arc<Origin>>,
     /// The files that all layers of the catalog need for a run, and this layer's index among them.
+    #[serde(skip)]
     pub(super) checkout: Option<(Arc<Checkouts>, usize)>,
 }
 

@@ -50,7 +50,7 @@ impl RunSettings {
 }
 
 /// The settings that say who applies a plan, and when.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
     /// The branch that the layer deploys from. None is the default branch.
     pub branch: Option<String>,
@@ -73,6 +73,14 @@ pub struct Rules {
     pub drift: Option<Schedule>,
     /// How old a plan may be when it is applied. None is a day, or five minutes if the plan holds a token that expires.
     pub max_plan_age: Option<Duration>,
+    pub pools: LayerPools,
+}
+
+/// The pools whose runners take a layer's plans and its applies. None stands for the workers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LayerPools {
+    pub plan: Option<String>,
+    pub apply: Option<String>,
 }
 
 #[derive(
@@ -238,6 +246,7 @@ impl Default for Rules {
             max_monthly_increase: None,
             drift: None,
             max_plan_age: None,
+            pools: LayerPools::default(),
         }
     }
 }

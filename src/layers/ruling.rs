@@ -10,7 +10,7 @@ pub struct Ruling<'a> {
     pub rules: Vec<&'a Rule>,
     /// The `size` of each rule.
     sizes: Vec<usize>,
-    server: &'a ServerRules,
+    pub server: &'a ServerRules,
 }
 
 impl<'a> Ruling<'a> {

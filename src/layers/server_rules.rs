@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::{Layer, Rule, Selector};
+use super::{Layer, LayerPools, Rule, Selector};
 
 /// The variables by which a backend finds its state.
 const BACKEND_VARIABLES: [&str; 16] = [
@@ -34,6 +34,8 @@ pub struct ServerRules {
     pub inherited: BackendEnv,
     /// From `credentials`, each with the layers that it is for. No selectors means every layer.
     pub credentials: Vec<(Option<Vec<Selector>>, BackendEnv)>,
+    /// From `pools`, in their order: each with the layers that it is for, and its name for the phases that it takes.
+    pub pools: Vec<(Option<Vec<Selector>>, LayerPools)>,
 }
 
 /// Those of a run's variables that say where its state is.
@@ -47,12 +49,24 @@ impl ServerRules {
         let mut env = self.inherited.clone();
         env.0.extend(BackendEnv::pick(&layer.settings.env).0);
         for (selectors, granted) in self.credentials.iter().filter(|(_, granted)| !granted.0.is_empty()) {
-            if selectors.as_ref().is_none_or(|selectors| selectors.iter().any(|selector| selector.matches(layer))) {
+            if selects(selectors.as_deref(), layer) {
                 env.0.extend(granted.0.clone());
             }
         }
         env
     }
+
+    pub(super) fn pools_of(&self, layer: &Layer) -> LayerPools {
+        let matching = || self.pools.iter().filter(|(selectors, _)| selects(selectors.as_deref(), layer));
+        LayerPools {
+            plan: matching().find_map(|(_, pool)| pool.plan.clone()),
+            apply: matching().find_map(|(_, pool)| pool.apply.clone()),
+        }
+    }
+}
+
+fn selects(selectors: Option<&[Selector]>, layer: &Layer) -> bool {
+    selectors.is_none_or(|selectors| selectors.iter().any(|selector| selector.matches(layer)))
 }
 
 impl BackendEnv {

@@ -8,6 +8,8 @@ use std::{
     sync::Arc,
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     DiscoveryError, Layer, RunSettings, Tree,
     discover::Budget,
@@ -27,7 +29,7 @@ const STEPS_PER_COPY: usize = 200;
 const NOT_DEPLOYED: [&str; 5] = ["example", "examples", "fixtures", "testdata", GENERATED];
 
 /// A stack whose file is committed, and from which a layer's folder has to be generated before a run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stack {
     pub dir: String,
     /// What generating reads. Terragrunt generates all of a stack's units at once, so these are the files of all.

@@ -49,7 +49,7 @@ fn strictest(own: &Rules, other: &Rules) -> Option<Rules> {
         (own, other) => own.clone().or(other.clone()),
     };
     let further_requirements = other.require.iter().filter(|requirement| !own.require.contains(requirement));
-    (own.branch == other.branch).then_some(Rules {
+    (own.branch == other.branch && own.pools == other.pools).then_some(Rules {
         apply,
         approvals: own.approvals.max(other.approvals),
         approvers: common_approvers(&own.approvers, &other.approvers)?,

@@ -15,7 +15,7 @@ use crate::common::ids::Oid;
 /// The most links that Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tree(BTreeMap<Arc<str>, Entry>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -87,10 +87,24 @@ impl Reconciler<'_> {
         for run in &effects.hurry {
             store::runs::prioritise(&mut *tx, *run, Priority::Wanted).await?;
         }
+        let mut needs_jobs = false;
         for run in effects.start.iter().cloned() {
-            let run =
-                NewRun { id: run.id, repo_id, change_id, state_key: run.state, priority: run.priority, spec: run.spec };
-            store::runs::enqueue(&mut *tx, run).await?;
+            let pool = self.server.platform.pools.for_run(&self.repo, &run.spec);
+            needs_jobs |= pool.is_some_and(|pool| pool.kubernetes().is_some());
+            let pool = pool.map(|pool| pool.name.clone());
+            store::runs::enqueue(
+                &mut *tx,
+                NewRun {
+                    id: run.id,
+                    repo_id,
+                    change_id,
+                    state_key: run.state,
+                    priority: run.priority,
+                    spec: run.spec,
+                    pool,
+                },
+            )
+            .await?;
         }
 
         let version = self.save_ledger(&mut tx, &decision.ledger, Some(due.key)).await?;
@@ -112,6 +126,9 @@ impl Reconciler<'_> {
         // A run that was taken off the queue has ended, and no worker will report that.
         if withdrawn {
             store::changes::mark_due(&mut tx, change_id).await?;
+        }
+        if needs_jobs {
+            store::tasks::schedule(&mut *tx, Task::SyncPools).await?;
         }
         self.commit(tx, decision.ledger, version).await
     }

@@ -120,7 +120,7 @@ impl Reconciler<'_> {
         let runs = store::runs::progress(&self.server.db, &change.awaited_runs()).await?;
         let progress = |run: store::runs::Progress| match run.outcome {
             Some(outcome) => (run.id, Progress::Ended { outcome, started_at: run.started_at.unwrap_or_default() }),
-            None if !run.started => (run.id, Progress::Queued),
+            None if !run.started => (run.id, run.delayed_by.map_or(Progress::Queued, Progress::Delayed)),
             None => match run.preview {
                 Some(preview) => (run.id, Progress::Previewed(preview.into())),
                 None => (run.id, run.awaited_lock.map_or(Progress::Running, Progress::AwaitsStateLock)),

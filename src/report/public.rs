@@ -78,8 +78,10 @@ impl Audience {
             row.plan.iter_mut().for_each(|plan| redact_summary(&mut plan.summary));
             row.failure.iter_mut().for_each(redact_failure);
             row.remarks.iter_mut().for_each(redact_remark);
-            if let Some(Awaits::StateLock(lock)) = &mut row.awaits {
-                lock.holder = None;
+            match &mut row.awaits {
+                Some(Awaits::StateLock(lock)) => lock.holder = None,
+                Some(Awaits::Pool { delayed_by: Some(cause), .. }) => *cause = ON_DASHBOARD.to_owned(),
+                _ => {}
             }
         }
     }
@@ -129,12 +131,8 @@ pub fn redact_outcome(outcome: &mut Outcome) {
         Outcome::Planned(summary) => redact_summary(summary),
         Outcome::Applied { warnings } => warnings.iter_mut().for_each(redact_remark),
         Outcome::Failed(failure) => redact_failure(failure),
-        Outcome::Held { .. }
-        | Outcome::Unlocked
-        | Outcome::Stale
-        | Outcome::Cancelled
-        | Outcome::Withdrawn
-        | Outcome::Interrupted => {}
+        Outcome::Interrupted { cause } => *cause = None,
+        Outcome::Held { .. } | Outcome::Unlocked | Outcome::Stale | Outcome::Cancelled | Outcome::Withdrawn => {}
     }
 }
 

@@ -25,8 +25,12 @@ pub enum Outcome {
     Cancelled,
     /// Stopped before it could change anything: in the queue, or while an apply waited for the state lock.
     Withdrawn,
-    /// The worker stopped renewing its lease during an apply. The true outcome replaces this one if it ever arrives.
-    Interrupted,
+    /// The worker or runner stopped answering during an apply. The true outcome replaces this one if it ever arrives.
+    Interrupted {
+        /// What happened to the process, if that is known, as it is for a Kubernetes pod.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cause: Option<String>,
+    },
 }
 
 impl Outcome {

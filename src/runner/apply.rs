@@ -3,7 +3,7 @@
 
 use std::{ffi::OsStr, path::PathBuf, time::Duration};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -17,7 +17,7 @@ use super::{
     state_lock::{self, Refusal},
 };
 use crate::{
-    layers::Mode,
+    layers::{Layer, Mode},
     run::{Cause, Outcome, StateLock},
 };
 
@@ -35,6 +35,15 @@ pub struct SavedPlan {
 impl SavedPlan {
     pub fn read(bundle: Vec<u8>) -> Result<Self, Error> {
         Ok(Self { manifest: bundle::manifest(&bundle).context("The saved plan cannot be read")?, bundle })
+    }
+
+    /// Fails unless the bundle says that it was made in `folder`, of this layer and with its settings.
+    pub fn ensure_made_for(bundle: &[u8], layer: &Layer, folder: &str) -> anyhow::Result<()> {
+        ensure!(bundle.len() <= bundle::PACKED_LIMIT, "its saved plan is too large");
+        let manifest = bundle::manifest(bundle).context("its saved plan cannot be read")?;
+        let fits = manifest.folder == folder && manifest.dir == layer.dir && manifest.settings == layer.settings;
+        ensure!(fits, "its saved plan is of another layer, or of other settings");
+        Ok(())
     }
 
     /// The name for [`Runner::workspace`] that gives the path at which the plan was made.

@@ -22,18 +22,28 @@ use tar::{Archive, Builder, Entry, EntryType, Header};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{
-    extra_arguments::UnitArguments, files::open_plain, init::StatePresence, mask::Secrets, planfile::SavedVariables,
-    unread_files::UnreadFiles, versions::Selection,
+    extra_arguments::UnitArguments,
+    files::{open_plain, resolve_within},
+    init::StatePresence,
+    mask::Secrets,
+    output::DATA_LIMIT,
+    planfile::SavedVariables,
+    unread_files::UnreadFiles,
+    versions::Selection,
 };
-use crate::layers::{Mode, RunSettings};
+use crate::{
+    common::capped::Capped,
+    layers::{Mode, RunSettings},
+};
 
 pub const FORMAT: u32 = 1;
 /// The PAX extension that holds a file's time with its fraction.
 const EXACT_TIME: &str = "mtime";
 /// The PAX extension that marks an empty entry as standing for this file of the repository.
 const LEFT_OUT: &str = "TERRACE.left-out";
-const PACKED_LIMIT: usize = 256 << 20;
+pub const PACKED_LIMIT: usize = 256 << 20;
 const UNPACKED_LIMIT: u64 = 2 << 30;
+const MANIFEST_LIMIT: u64 = 64 << 20;
 
 /// What the apply has to know about how the plan was made.
 #[derive(Serialize, Deserialize)]
@@ -84,7 +94,7 @@ pub fn pack(
     own_providers: &[PathBuf],
     unread: &UnreadFiles,
 ) -> io::Result<Vec<u8>> {
-    let mut tar = Builder::new(zstd::Encoder::new(Capped(Vec::new()), 3)?);
+    let mut tar = Builder::new(zstd::Encoder::new(Capped::new(PACKED_LIMIT), 3)?);
     for (name, content) in [("manifest.json", &serde_json::to_vec(manifest)?[..]), ("plan", plan)] {
         tar.append_data(&mut header(EntryType::Regular, 0o600, content.len() as u64), name, content)?;
     }
@@ -109,7 +119,10 @@ pub fn pack(
             let size = if original.is_some() { 0 } else { found.len() };
             unpacked += size;
             if unpacked > UNPACKED_LIMIT {
-                return Err(too_large(format!("{} GiB", UNPACKED_LIMIT >> 30)));
+                return Err(io::Error::new(
+                    io::ErrorKind::FileTooLarge,
+                    format!("it is over {} GiB", UNPACKED_LIMIT >> 30),
+                ));
             }
             let mut header = header(EntryType::Regular, found.mode() & 0o777, size);
             header.set_mtime(found.mtime().unsigned_abs());
@@ -119,7 +132,7 @@ pub fn pack(
             tar.append_data(&mut header, name, &mut content)?;
         }
     }
-    Ok(tar.into_inner()?.finish()?.0)
+    Ok(tar.into_inner()?.finish()?.into_bytes())
 }
 
 /// A tar header has whole seconds. Terragrunt copies a unit's source anew, over what the plan's hooks made, if a file's
@@ -141,31 +154,9 @@ fn exact_time(entry: &mut Entry<impl Read>) -> Option<TimeSpec> {
     Some(TimeSpec::new(seconds.parse().ok()?, nanoseconds.parse().ok()?))
 }
 
-fn too_large(limit: String) -> io::Error {
-    io::Error::other(format!(
-        "the plan, with its code, modules, private providers and the files made while planning, is over {limit}"
-    ))
-}
-
-/// Fails as soon as the limit is passed, so that one huge file cannot fill the server's memory first.
-struct Capped(Vec<u8>);
-
-impl Write for Capped {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > PACKED_LIMIT {
-            return Err(too_large(format!("{} MiB when compressed", PACKED_LIMIT >> 20)));
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 /// Reads the bundle's manifest, and refuses a bundle of another format.
 pub fn manifest(bundle: &[u8]) -> anyhow::Result<Manifest> {
-    let mut tar = Archive::new(zstd::Decoder::new(bundle)?);
+    let mut tar = Archive::new(zstd::Decoder::new(bundle)?.take(MANIFEST_LIMIT));
     let text = io::read_to_string(tar.entries()?.next().context("it is empty")??)?;
     let Versioned { format } = serde_json::from_str(&text)?;
     ensure!(format == FORMAT, "another version of Terrace saved it, in format {format}. Comment `terrace plan`");
@@ -175,12 +166,13 @@ pub fn manifest(bundle: &[u8]) -> anyhow::Result<Manifest> {
 /// Unpacks the run's files into `run`, and gives the plan file. The files that the bundle has left out are taken from the
 /// folder `left_out`, which is then removed.
 pub fn unpack(bundle: &[u8], run: &Path, left_out: &Path) -> io::Result<Vec<u8>> {
-    let mut tar = Archive::new(zstd::Decoder::new(bundle)?);
+    // A runner may have made the bundle. Besides the files, a true one has their headers and the plan.
+    let mut tar = Archive::new(zstd::Decoder::new(bundle)?.take(2 * UNPACKED_LIMIT));
     let mut plan = Vec::new();
     for (index, entry) in tar.entries()?.enumerate().skip(1) {
         let mut entry = entry?;
         if index == 1 {
-            entry.read_to_end(&mut plan)?;
+            entry.take(DATA_LIMIT as u64).read_to_end(&mut plan)?;
             continue;
         }
         // `unpack_in` refuses a path that leads outside, also by way of a link.
@@ -191,8 +183,8 @@ pub fn unpack(bundle: &[u8], run: &Path, left_out: &Path) -> io::Result<Vec<u8>>
         if let Some(original) = extension(&mut entry, LEFT_OUT) {
             let permissions = path.metadata()?.permissions();
             fs::remove_file(&path)?;
-            fs::copy(left_out.join(&original), &path)
-                .map_err(|error| io::Error::other(format!("`{original}` cannot be put back: {error}")))?;
+            let copied = resolve_within(left_out, &left_out.join(&original)).and_then(|found| fs::copy(found, &path));
+            copied.map_err(|error| io::Error::other(format!("`{original}` cannot be put back: {error}")))?;
             fs::set_permissions(&path, permissions)?;
         }
         if let Some(time) = exact_time(&mut entry) {

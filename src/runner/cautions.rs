@@ -1,12 +1,14 @@
 //! Finds what a reviewer should know about a plan, and cannot see in its text.
 
-use std::collections::BTreeSet;
+use serde::{Deserialize, Serialize};
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::planfile::{Plan, TokenSource};
 use crate::run::Caution;
 
 /// How the credentials that an apply will get compare with those of its plan.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum ApplyCredentials {
     #[default]
     Same,
@@ -16,6 +18,43 @@ pub enum ApplyCredentials {
         /// Those that only the plan's credentials set.
         missing_variables: BTreeSet<String>,
     },
+}
+
+impl ApplyCredentials {
+    /// For credentials that differ in something else than input variables.
+    pub fn different() -> Self {
+        Self::Different { changed_variables: BTreeSet::new(), missing_variables: BTreeSet::new() }
+    }
+
+    /// Compares the environment variables of the two phases.
+    pub fn between(plan: &BTreeMap<String, String>, apply: &BTreeMap<String, String>) -> Self {
+        if plan == apply {
+            return Self::Same;
+        }
+        let variable = |name: &String| name.strip_prefix("TF_VAR_").map(String::from);
+        Self::Different {
+            changed_variables: apply
+                .keys()
+                .filter(|name| plan.get(*name) != apply.get(*name))
+                .filter_map(variable)
+                .collect(),
+            missing_variables: plan.keys().filter(|name| !apply.contains_key(*name)).filter_map(variable).collect(),
+        }
+    }
+
+    /// The differences of both.
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Same, either) | (either, Self::Same) => either,
+            (
+                Self::Different { changed_variables, missing_variables },
+                Self::Different { changed_variables: also_changed, missing_variables: also_missing },
+            ) => Self::Different {
+                changed_variables: &changed_variables | &also_changed,
+                missing_variables: &missing_variables | &also_missing,
+            },
+        }
+    }
 }
 
 /// Warns of an empty state, of drift that the plan undoes, and of the ways in which the apply would not get what its own

@@ -4,19 +4,17 @@
 use std::{
     collections::HashMap,
     fs, io,
-    io::Read as _,
     path::{Path, PathBuf},
 };
 
 use anyhow::Context as _;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
-use sha2::{Digest as _, Sha256};
 use walkdir::WalkDir;
 
 use super::{
     Error, Runner, Session, Setup, Workspace, bundle,
-    files::{open_plain, resolve_within, write_within},
+    files::{hash_of, resolve_within, write_within},
     modules::{Mirrors, Private},
 };
 use crate::{
@@ -38,7 +36,7 @@ const INSTALLED_AT: &str = ".terraform/modules/module";
 pub type Listing = (Content, HashMap<Oid, PathBuf>);
 
 /// A module that was read before the plan. Its address may name a branch or a tag, which can move.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ReadModule {
     /// The name under which `init` installs the module.
     pub key: String,
@@ -187,20 +185,10 @@ fn list(folder: &Path) -> io::Result<Listing> {
             let oid = Oid::new(Digest::of(["link", &target]).as_str());
             content.files.insert(&name, Entry { kind: Kind::Link(target.into()), oid });
         } else if entry.file_type().is_file() {
-            let oid = hash_of(entry.path())?;
+            let oid = Oid::from(hex::encode(hash_of(entry.path())?));
             content.files.insert(&name, Entry { kind: Kind::File, oid: oid.clone() });
             blobs.insert(oid, entry.into_path());
         }
     }
     Ok((content, blobs))
-}
-
-fn hash_of(file: &Path) -> io::Result<Oid> {
-    let (mut file, mut hash, mut buffer) = (open_plain(file)?, Sha256::new(), [0; 16 << 10]);
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hex::encode(hash.finalize()).into()),
-            read => hash.update(&buffer[..read]),
-        }
-    }
 }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use nix::libc;
+use sha2::{Digest as _, Sha256};
 use walkdir::WalkDir;
 
 const SMALL_FILE: u64 = 1 << 20;
@@ -30,6 +31,17 @@ pub fn open_plain(path: &Path) -> io::Result<File> {
         Ok(file)
     } else {
         Err(io::Error::other(format!("{} is not a plain file", path.display())))
+    }
+}
+
+/// The SHA-256 of a plain file's content.
+pub fn hash_of(path: &Path) -> io::Result<[u8; 32]> {
+    let (mut file, mut hash, mut buffer) = (open_plain(path)?, Sha256::new(), [0; 16 << 10]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hash.finalize().into()),
+            read => hash.update(&buffer[..read]),
+        }
     }
 }
 

@@ -61,6 +61,8 @@ pub use self::{
     command::{Command, Output},
     dialect::Subcommand,
     fetcher::{Fetcher, ReadModule},
+    mask::{Masks, Secrets},
+    output::{DATA_LIMIT, TEXT_LIMIT},
     plan::{NewPowers, PlanRequest, Planned, Purpose},
     session::Session,
     state::Backup,
@@ -68,7 +70,7 @@ pub use self::{
     workspace::Workspace,
 };
 use self::{
-    mask::{Origin, Secrets},
+    mask::Origin,
     run_folders::RunFolder,
     sandbox::Sandbox,
     versions::{Downloads, Versions},

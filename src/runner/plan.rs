@@ -207,7 +207,9 @@ impl Runner {
         }
         let own_providers = self.providers_to_save(session).await?;
         let pack = session.workspace.visit(move |run| bundle::pack(run, &manifest, &plan, &own_providers, &unread));
-        Ok(pack.await.context("The plan cannot be saved")?)
+        Ok(pack.await.context(
+            "The plan cannot be saved with its code, modules, private providers and the files made while planning",
+        )?)
     }
 }
 

@@ -1,22 +1,15 @@
 //! Chooses the files that a saved plan leaves out. A run is given the neighbours of its code in case it needs them, and
 //! those can be large, such as recordings or archives. An apply gets them from git again.
 
-use std::{
-    collections::HashMap,
-    ffi::OsString,
-    io::{self, BufRead as _, BufReader},
-    path::Path,
-};
+use std::{collections::HashMap, ffi::OsString, io, path::Path};
 
-use sha2::{Digest as _, Sha256};
-
-use super::files::open_plain;
+use super::files::hash_of;
 
 /// The smallest unread files are saved up to this many bytes in all, so that most applies need nothing from git.
 const SAVED_BYTES: u64 = 1 << 20;
 
-/// A file's name, size and SHA-256.
-type Identity = (OsString, u64, [u8; 32]);
+/// A file's name and SHA-256.
+type Identity = (OsString, [u8; 32]);
 
 /// The large files of the repository that a layer is not known to read, as they were before anything ran.
 #[derive(Default)]
@@ -60,12 +53,5 @@ impl UnreadFiles {
 }
 
 fn identity_of(file: &Path) -> io::Result<Identity> {
-    let (mut reader, mut hash, mut size) = (BufReader::new(open_plain(file)?), Sha256::new(), 0);
-    while let chunk @ [_, ..] = reader.fill_buf()? {
-        let length = chunk.len();
-        hash.update(chunk);
-        reader.consume(length);
-        size += length as u64;
-    }
-    Ok((file.file_name().unwrap_or_default().to_owned(), size, hash.finalize().into()))
+    Ok((file.file_name().unwrap_or_default().to_owned(), hash_of(file)?))
 }

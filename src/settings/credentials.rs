@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     layers::{List, RepoPatterns, Selector, Text, present},
+    run::Job,
     runner::environment::RESERVED,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
     Plan,
@@ -68,6 +69,14 @@ pub struct PhaseVariables {
 
 impl Phase {
     pub const ALL: [Self; 2] = [Self::Plan, Self::Apply];
+
+    /// Releasing a state lock writes to the backend, which a plan's credentials should not be able to.
+    pub fn of(job: &Job) -> Self {
+        match job {
+            Job::Plan { .. } => Self::Plan,
+            Job::Apply { .. } | Job::ForceUnlock { .. } => Self::Apply,
+        }
+    }
 
     /// What stands before the name of a variable that the server gives to this phase alone.
     pub fn variable_prefix(self) -> &'static str {

@@ -4,8 +4,11 @@
 
 mod containment;
 mod credentials;
+mod kubernetes;
 mod network;
 mod platform;
+mod pools;
+mod runner;
 mod runs;
 mod secret;
 mod shared_rules;
@@ -24,9 +27,12 @@ use url::Url;
 pub use self::{
     containment::Containment,
     credentials::{Grant, Oidc, Phase, PhaseVariables, SubjectScope},
+    kubernetes::Kubernetes,
     platform::{Jira, Notify, NotifyEvent, Platform, Subject},
+    pools::{Pool, Pools},
+    runner::RunnerSettings,
     runs::{Concurrency, Engines, Runs, SandboxPath},
-    secret::{AppKey, ClientSecret, DatabaseUrl, EncryptionKey, WebhookSecret},
+    secret::{AppKey, ClientSecret, DatabaseUrl, EncryptionKey, RunnerToken, WebhookSecret},
     shared_rules::SharedRules,
 };
 use crate::{common::ids::Repo, github, layers::RepoPatterns};

@@ -8,15 +8,17 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use url::Url;
 
 use super::{
-    Grant, Phase, PhaseVariables, SharedRules,
+    Grant, Phase, PhaseVariables, Pool, Pools, SharedRules,
     credentials::{Entry, is_named_like_secret, may_sign_in},
     network::Network,
+    pools,
     substitute::{self, Filled},
 };
 use crate::{
     common::ids::{Repo, repo_names},
     layers::{self, BackendEnv, ConfigError, Layer, List, RepoPatterns, Rule, Selector, ServerRules, Text, present},
     owners::Owner,
+    run::RunSpec,
     runner::{CliConfig, Confinement, environment},
 };
 
@@ -26,6 +28,7 @@ pub struct Platform {
     credentials: Vec<Entry>,
     rules: Vec<Rule>,
     pub network: Network,
+    pub pools: Pools,
     /// The repositories that Terrace fetches modules and submodules from.
     pub module_repos: RepoPatterns,
     #[serde(deserialize_with = "people")]
@@ -44,7 +47,7 @@ pub struct Platform {
     inherits_credentials: bool,
     #[serde(skip)]
     pub phase_variables: PhaseVariables,
-    /// `rules` and `emergency`, in the form in which processes compare them.
+    /// `rules`, `emergency` and which runs the `pools` take, in the form in which processes compare them.
     #[serde(skip)]
     pub shared_rules: SharedRules,
 }
@@ -112,10 +115,17 @@ impl Platform {
         Ok(Self { masked: used, shared_rules, ..platform })
     }
 
-    /// These settings with another process's `rules` and `emergency`, from the text of its [`SharedRules`].
+    /// These settings with another process's [`SharedRules`], from their text.
     pub fn with_shared_rules(&self, text: &[u8]) -> Result<Self, ConfigError> {
-        let Self { rules, emergency, .. } = layers::parse_yaml(text)?;
-        Ok(Self { rules, emergency, ..self.clone() })
+        #[derive(Deserialize)]
+        struct Shared {
+            rules: Vec<Rule>,
+            #[serde(deserialize_with = "people")]
+            emergency: Vec<Owner>,
+            pools: Vec<pools::Written>,
+        }
+        let Shared { rules, emergency, pools } = layers::parse_yaml(text)?;
+        Ok(Self { rules, emergency, pools: Pools::without_runners(pools), ..self.clone() })
     }
 
     /// Those of this process's variables that every run gets.
@@ -155,6 +165,7 @@ impl Platform {
             rules: self.rules.iter().filter(|rule| repo.names().any(|name| rule.covers(&name))).cloned().collect(),
             inherited: self.inherited.clone(),
             credentials: of_phase(Phase::Plan).chain(of_phase(Phase::Apply)).collect(),
+            pools: self.pools.serving(repo).map(Pool::for_discovery).collect(),
         }
     }
 
@@ -165,24 +176,28 @@ impl Platform {
     }
 
     /// The name and value of every variable that a run of either phase may be given.
-    pub fn given_variables(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub fn given_variables(&self) -> Vec<(String, String)> {
         let sets = Phase::ALL.into_iter().flat_map(|phase| {
             let of_entries = self.credentials.iter().filter_map(move |entry| Some(&entry.grant(phase)?.env));
             of_entries.chain([self.phase_variables.of(phase)])
         });
-        sets.flatten().map(|(name, value)| (name.as_str(), value.as_str()))
+        sets.flatten().map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
-    /// Whether a plan of the layer can sign in anywhere, by whichever setting.
-    pub fn plan_has_credentials(&self, subject: Subject<'_>, layer: &Layer) -> bool {
-        let granted = self.credentials(subject, Phase::Plan).into_iter().flat_map(Grant::names);
-        let mut given = granted.chain(self.phase_variables.of(Phase::Plan).keys().map(String::as_str));
+    /// Whether this process's environment lets every plan that runs here sign in somewhere.
+    pub fn machine_gives_plans_credentials(&self) -> bool {
+        self.inherits_credentials || self.phase_variables.of(Phase::Plan).keys().any(|name| may_sign_in(name))
+    }
+
+    /// Whether a plan of the layer can sign in anywhere by what it is given on any machine.
+    pub fn grants_plan_credentials(&self, subject: Subject<'_>, layer: &Layer) -> bool {
+        let mut given = self.credentials(subject, Phase::Plan).into_iter().flat_map(Grant::names);
         let env_rule = layer.settings.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let backend_rule = layer.settings.backend_config.iter().filter_map(|setting| setting.split_once('='));
         let is_secret = |(name, value): (&str, &str)| {
             is_named_like_secret(name) || self.masked.iter().any(|secret| value.contains(secret))
         };
-        self.inherits_credentials || given.any(may_sign_in) || env_rule.chain(backend_rule).any(is_secret)
+        given.any(may_sign_in) || env_rule.chain(backend_rule).any(is_secret)
     }
 
     /// The values that came from the server's environment, which no output may show.
@@ -197,7 +212,12 @@ impl Notify {
     }
 }
 
-impl Subject<'_> {
+impl<'a> Subject<'a> {
+    pub fn of_run(repo: &'a Repo, spec: &'a RunSpec) -> Self {
+        let (layer, dir, environment) = (&spec.layer, &spec.dir, spec.environment.as_deref());
+        Self { repo: &repo.full_name, account_names: &repo.account_names, layer, dir, environment }
+    }
+
     pub(super) fn fits(&self, repos: &Option<RepoPatterns>, selectors: &Option<List<Text<Selector>>>) -> bool {
         let selects = |selector: &Text<Selector>| selector.matches_parts(self.layer, self.dir, self.environment);
         repos.as_ref().is_none_or(|repos| repo_names(self.repo, self.account_names).any(|name| repos.matches(&name)))
@@ -238,7 +258,7 @@ mod tests {
             Subject { repo: "acme/infra", account_names: &[], layer: "app", dir: "app", environment: Some("prod") };
         let has = |file: &str| {
             let platform = Platform::parse(file.as_bytes()).unwrap();
-            platform.plan_has_credentials(subject, &Layer::new("app".to_owned().into(), "app", Some("prod")))
+            platform.grants_plan_credentials(subject, &Layer::new("app".to_owned().into(), "app", Some("prod")))
         };
         assert!(has("credentials: [{ match: prod, plan: { env: { ANYTHING: x } } }]"));
         assert!(has("credentials: [{ plan: { oidc: { audience: cloud, file_env: FILE } } }]"));
@@ -248,8 +268,8 @@ mod tests {
         let mut layer = Layer::new("app".to_owned().into(), "app", None);
         layer.settings.env.insert("TF_VAR_size".into(), "large".into());
         layer.settings.backend_config.push("key=app.tfstate".into());
-        assert!(!Platform::default().plan_has_credentials(subject, &layer));
+        assert!(!Platform::default().grants_plan_credentials(subject, &layer));
         layer.settings.backend_config.push("password=x".into());
-        assert!(Platform::default().plan_has_credentials(subject, &layer));
+        assert!(Platform::default().grants_plan_credentials(subject, &layer));
     }
 }

@@ -48,6 +48,8 @@ secrets! {
     WebhookSecret("webhook-secret", "TERRACE_WEBHOOK_SECRET");
     /// The App's client secret, for signing in to the dashboard [default: what set-up stored]
     ClientSecret("client-secret", "TERRACE_CLIENT_SECRET");
+    /// The token of the runner's pool, as `pools` in the server's TERRACE_CONFIG has it
+    RunnerToken("token", "TERRACE_RUNNER_TOKEN");
 }
 
 fn trimmed(text: &str) -> Result<SecretString, Infallible> {

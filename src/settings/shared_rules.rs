@@ -1,5 +1,5 @@
-//! The part of `TERRACE_CONFIG` that decides applies, and that all processes therefore have to share: `rules` and
-//! `emergency`.
+//! The part of `TERRACE_CONFIG` that decides applies, and that all processes therefore have to share: `rules`,
+//! `emergency`, and which runs the `pools` take.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,8 +14,10 @@ use crate::{common::ids::Digest, owners::Owner};
 const SELECTING: [&str; 2] = ["repos", "match"];
 /// The keys that bear neither on whether a plan may be applied, nor on what the plan is.
 const DECIDING_NOTHING: [&str; 3] = ["reviewers", "approval_issue", "drift"];
+/// The keys of a pool that say which runs it takes.
+const ROUTING: [&str; 4] = ["name", "repos", "match", "phases"];
 /// The keys whose value is a list, or its only item, in which neither order nor letter case counts.
-const SETS: [&str; 5] = ["repos", "match", "approvers", "require", "after"];
+const SETS: [&str; 6] = ["repos", "match", "approvers", "require", "after", "phases"];
 
 /// A `TERRACE_CONFIG` of its own, in a normal form: files that differ only in comments, layout or other keys give the
 /// same text. The form follows the file and not Terrace's types, so that it stays the same across versions.
@@ -25,6 +27,7 @@ pub struct SharedRules(String);
 #[derive(Default, Deserialize)]
 struct Written {
     rules: Option<Vec<BTreeMap<String, Value>>>,
+    pools: Option<Vec<BTreeMap<String, Value>>>,
 }
 
 impl SharedRules {
@@ -34,14 +37,19 @@ impl SharedRules {
         let options = serde_saphyr::options! { non_finite_float_policy: NonFiniteFloatPolicy::AsString };
         let (text, ..) = encoding_rs::UTF_8.decode(file);
         let written: Filled<Option<Written>> = serde_saphyr::from_str_with_options(&text, options)?;
-        Ok(Self::new(written.value.unwrap_or_default().rules.unwrap_or_default(), emergency))
+        Ok(Self::new(written.value.unwrap_or_default(), emergency))
     }
 
-    fn new(rules: Vec<BTreeMap<String, Value>>, emergency: &[Owner]) -> Self {
-        let rules: Vec<_> = rules.into_iter().filter_map(normal_rule).collect();
+    fn new(Written { rules, pools }: Written, emergency: &[Owner]) -> Self {
+        let rules: Vec<_> = rules.into_iter().flatten().filter_map(normal_rule).collect();
+        let routing = |mut pool: BTreeMap<String, Value>| {
+            pool.retain(|key, _| ROUTING.contains(&key.as_str()));
+            normal_rule(pool)
+        };
+        let pools: Vec<_> = pools.into_iter().flatten().filter_map(routing).collect();
         let people = emergency.iter().filter(|owner| !matches!(owner, Owner::Email(_)));
         let people: BTreeSet<_> = people.map(|owner| owner.to_string().to_lowercase()).collect();
-        let mut file = json!({ "rules": rules, "emergency": people });
+        let mut file = json!({ "rules": rules, "emergency": people, "pools": pools });
         file.sort_all_objects();
         Self(file.to_string())
     }
@@ -59,7 +67,7 @@ impl SharedRules {
 /// What a process has without `TERRACE_CONFIG`.
 impl Default for SharedRules {
     fn default() -> Self {
-        Self::new(Vec::new(), &[])
+        Self::new(Written::default(), &[])
     }
 }
 

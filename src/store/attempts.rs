@@ -1,11 +1,12 @@
-//! The workers' side of the queue of runs: claiming a run, recording its outcome, and giving it up.
+//! The workers' and runners' side of the queue of runs: claiming a run, recording its outcome, and giving it up.
 //!
 //! Every transaction here locks a run before the run's change, as the reconciler does, so the two cannot deadlock.
 
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sqlx::{PgConnection, PgExecutor, PgPool, Result, query, query_scalar, types::Json};
+use serde::{Deserialize, Serialize};
+use sqlx::{PgConnection, PgExecutor, PgPool, Result, query, query_scalar};
 
 use super::{changes, storable};
 use crate::{
@@ -15,10 +16,12 @@ use crate::{
 
 /// A plan that kills its worker, for example by using up the memory, must not kill all the other workers in turn.
 const MAX_WORKER_DEATHS: i32 = 4;
+/// GitHub's rate limits last an hour, and a runner must not be able to put a run off for good.
+const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(3600);
 
 /// One worker's try at a run. The number is a fencing token: once the run has been claimed again, the database ignores
 /// whatever the earlier attempt writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Attempt {
     pub run: RunId,
     pub change: ChangeId,
@@ -26,29 +29,43 @@ pub struct Attempt {
 }
 
 /// A run that a worker has just claimed, with all that the worker needs to carry it out.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claimed {
     pub attempt: Attempt,
     pub repo: Repo,
     pub spec: RunSpec,
+    /// None for a run on a worker.
+    pub pool: Option<String>,
     pub queued_at: DateTime<Utc>,
     /// How long the layer's last successful plan took.
     pub last_plan_took: Option<Duration>,
 }
 
 /// A run that the database lists as running on a worker.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Held {
     pub attempt: Attempt,
     pub stop_wanted: bool,
 }
 
-/// Claims the next queued run, provided that the worker's lease is still valid.
+/// How far an attempt has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttemptState {
+    Running,
+    /// The apply was given up as interrupted. Its true outcome may still come.
+    Interrupted,
+    /// The apply has its outcome, and its state backup is still to come.
+    BackingUp,
+    Over,
+}
+
+/// Claims the next queued run of the worker's own pool, provided that the worker's lease is still valid. With `only`, it
+/// claims no other than that attempt at that run.
 ///
 /// Background plans go last. Otherwise the slots are shared among the repositories, and then among the changes of the
 /// chosen repository. At both levels, the one with the fewest runs going on comes first, then those that have had no
 /// turn since they began to wait, then the one whose turn was longest ago. Among equals, an apply goes first.
-pub async fn claim(db: &PgPool, worker: WorkerId) -> Result<Option<Claimed>> {
+pub async fn claim(db: &PgPool, worker: WorkerId, only: Option<(RunId, i32)>) -> Result<Option<Claimed>> {
     let mut tx = db.begin().await?;
     // `heard > fetched` means that GitHub reported something about the change, such as a push or a denial, which the
     // policy has not read yet. The change's applies wait until the policy has.
@@ -64,17 +81,20 @@ pub async fn claim(db: &PgPool, worker: WorkerId) -> Result<Option<Claimed>> {
                       (SELECT max(claimed_at) FROM runs WHERE repo_id = waiting.repo_id AND claimed_at >= since) AS turn
                FROM (SELECT repo_id, min(queued_at) AS since FROM runs WHERE state = 'queued' GROUP BY 1) AS waiting
            )
-           UPDATE runs SET state = 'running', worker_id = $1, attempt = attempt + 1, started_at = now(), claimed_at = now()
+           UPDATE runs SET state = 'running', worker_id = $1, attempt = attempt + 1, started_at = now(), claimed_at = now(),
+               delayed_by = NULL
            FROM repos WHERE repos.id = repo_id AND runs.id = (
                SELECT runs.id FROM runs JOIN change_share USING (change_id) JOIN repo_share USING (repo_id)
                                         JOIN changes ON changes.id = change_id
                WHERE runs.state = 'queued' AND (runs.kind <> 'apply' OR heard <= fetched)
                  AND (held_till IS NULL OR held_till <= now())
-                 AND EXISTS (SELECT FROM workers WHERE id = $1 AND alive_until > now())
+                 AND EXISTS (SELECT FROM workers
+                             WHERE id = $1 AND alive_until > now() AND pool IS NOT DISTINCT FROM runs.pool)
+                 AND ($3::uuid IS NULL OR (runs.id, attempt + 1) = ($3, $4))
                ORDER BY priority = $2, repo_share.running, repo_share.turn NULLS FIRST,
                         change_share.running, change_share.turn NULLS FIRST, priority, seq
                LIMIT 1 FOR NO KEY UPDATE OF runs SKIP LOCKED)
-           RETURNING runs.id, change_id, attempt, spec AS "spec: RunSpec", queued_at,
+           RETURNING runs.id, change_id, attempt, spec AS "spec: RunSpec", pool, queued_at,
                      repo_id, installation_id, full_name,
                      account_names_of(installation_id) AS "account_names!",
                      (SELECT extract(epoch FROM ended_at - started_at)::float8 FROM runs AS last
@@ -82,6 +102,8 @@ pub async fn claim(db: &PgPool, worker: WorkerId) -> Result<Option<Claimed>> {
                         AND last.outcome ->> 'kind' = 'planned' ORDER BY seq DESC LIMIT 1) AS last_plan_seconds"#,
         worker.0,
         Priority::Background as i16,
+        only.map(|(run, _)| run.0),
+        only.map(|(_, attempt)| attempt),
     );
     let claimed = row.fetch_optional(&mut *tx).await?.map(|row| Claimed {
         attempt: Attempt { run: row.id.into(), change: row.change_id.into(), number: row.attempt },
@@ -92,6 +114,7 @@ pub async fn claim(db: &PgPool, worker: WorkerId) -> Result<Option<Claimed>> {
             account_names: row.account_names,
         },
         spec: row.spec,
+        pool: row.pool,
         queued_at: row.queued_at,
         last_plan_took: row.last_plan_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
     });
@@ -102,10 +125,43 @@ pub async fn claim(db: &PgPool, worker: WorkerId) -> Result<Option<Claimed>> {
     Ok(claimed)
 }
 
-/// Whether any run is waiting for a slot.
-pub async fn any_queued(conn: impl PgExecutor<'_>) -> Result<bool> {
+/// An attempt that has been claimed, unless its run has gone back to the queue since.
+pub async fn find(conn: impl PgExecutor<'_>, run: RunId, number: i32) -> Result<Option<(Claimed, AttemptState)>> {
+    query!(
+        r#"SELECT change_id, spec AS "spec: RunSpec", pool, queued_at, repo_id, installation_id, full_name,
+                  account_names_of(installation_id) AS "account_names!", state, backing_up, outcome ->> 'kind' AS result
+           FROM runs JOIN repos ON repos.id = repo_id WHERE runs.id = $1 AND attempt = $2 AND state <> 'queued'"#,
+        run.0,
+        number,
+    )
+    .map(|row| {
+        let state = match row.result.as_deref() {
+            _ if row.state == "running" => AttemptState::Running,
+            _ if row.backing_up => AttemptState::BackingUp,
+            Some("interrupted") => AttemptState::Interrupted,
+            _ => AttemptState::Over,
+        };
+        let (id, installation_id) = (row.repo_id.into(), row.installation_id.into());
+        let claimed = Claimed {
+            attempt: Attempt { run, change: row.change_id.into(), number },
+            repo: Repo { id, installation_id, full_name: row.full_name, account_names: row.account_names },
+            spec: row.spec,
+            pool: row.pool,
+            queued_at: row.queued_at,
+            last_plan_took: None,
+        };
+        (claimed, state)
+    })
+    .fetch_optional(conn)
+    .await
+}
+
+/// Whether any run is waiting for a slot in this pool, or without one for a worker's.
+pub async fn any_queued(conn: impl PgExecutor<'_>, pool: Option<&str>) -> Result<bool> {
     query_scalar!(
-        r#"SELECT EXISTS (SELECT FROM runs WHERE state = 'queued' AND (held_till IS NULL OR held_till <= now())) AS "any!""#
+        r#"SELECT EXISTS (SELECT FROM runs WHERE state = 'queued' AND pool IS NOT DISTINCT FROM $1
+                                             AND (held_till IS NULL OR held_till <= now())) AS "any!""#,
+        pool,
     )
     .fetch_one(conn)
     .await
@@ -145,12 +201,11 @@ pub async fn is_over(conn: impl PgExecutor<'_>, attempt: Attempt) -> Result<bool
 pub async fn end(tx: &mut PgConnection, attempt: Attempt, outcome: &Outcome, plan_text: Option<&str>) -> Result<bool> {
     let update = query!(
         "UPDATE runs SET state = 'ended', outcome = $3::text::jsonb, plan_text = $4, preview = NULL, ended_at = now()
-         WHERE id = $1 AND attempt = $2 AND (state = 'running' OR outcome = $5)",
+         WHERE id = $1 AND attempt = $2 AND (state = 'running' OR outcome ->> 'kind' = 'interrupted')",
         attempt.run.0,
         attempt.number,
         storable::json(outcome)?,
         plan_text.map(storable::text),
-        Json(Outcome::Interrupted) as _,
     );
     Ok(update.execute(tx).await?.rows_affected() > 0)
 }
@@ -217,7 +272,7 @@ pub async fn end_backup(conn: impl PgExecutor<'_>, run: RunId) -> Result<()> {
 }
 
 /// Why an attempt ends without a result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Abandoned {
     /// The worker gives the run up, for example because the worker is shutting down.
     HandedBack,
@@ -227,7 +282,8 @@ pub enum Abandoned {
 }
 
 /// Queues the run again. An apply ends as interrupted instead, since the engine would accept the same plan twice.
-pub async fn abandon(db: &PgPool, attempt: Attempt, why: Abandoned) -> Result<()> {
+/// `cause` is a sentence for people on what happened to the process, if that is known.
+pub async fn abandon(db: &PgPool, attempt: Attempt, why: Abandoned, cause: Option<&str>) -> Result<()> {
     let mut tx = db.begin().await?;
     let run = query!(
         "UPDATE runs SET deaths = deaths + $3 WHERE id = $1 AND attempt = $2 AND state = 'running'
@@ -239,30 +295,40 @@ pub async fn abandon(db: &PgPool, attempt: Attempt, why: Abandoned) -> Result<()
     let Some(run) = run.fetch_optional(&mut *tx).await? else { return tx.rollback().await };
 
     if run.kind == "apply" {
-        end(&mut tx, attempt, &Outcome::Interrupted, None).await?;
+        end(&mut tx, attempt, &Outcome::Interrupted { cause: cause.map(String::from) }, None).await?;
     } else if run.stop_wanted {
         end(&mut tx, attempt, &Outcome::Cancelled, None).await?;
     } else if run.deaths >= MAX_WORKER_DEATHS {
+        let cause = cause.unwrap_or("It may need more memory than they have.");
         let message = format!(
-            "{MAX_WORKER_DEATHS} workers in a row fell silent during this run, which may need more memory than they \
-             have. Comment `terrace plan` to try again."
+            "{MAX_WORKER_DEATHS} workers or runners in a row stopped answering during this run. {cause} Comment \
+             `terrace plan` to try again."
         );
         end(&mut tx, attempt, &Outcome::Failed(Failure::new(Cause::Setup, message)), None).await?;
     } else {
-        let delay = if let Abandoned::Postponed(delay) = why { Some(delay) } else { None };
-        requeue(&mut tx, attempt.run, delay).await?;
+        let delay = if let Abandoned::Postponed(delay) = why { Some(delay.min(LONGEST_POSTPONEMENT)) } else { None };
+        requeue(&mut tx, attempt.run, delay, cause).await?;
     }
     changes::mark_due(&mut tx, attempt.change).await?;
     tx.commit().await
 }
 
-async fn requeue(tx: &mut PgConnection, run: RunId, delay: Option<Duration>) -> Result<()> {
+/// Abandons every run that the worker or runner holds.
+pub async fn abandon_all_of(db: &PgPool, holder: WorkerId, why: Abandoned) -> Result<()> {
+    for held in held_by(db, holder).await? {
+        abandon(db, held.attempt, why, None).await?;
+    }
+    Ok(())
+}
+
+async fn requeue(tx: &mut PgConnection, run: RunId, delay: Option<Duration>, cause: Option<&str>) -> Result<()> {
     query!(
         "UPDATE runs SET state = 'queued', worker_id = NULL, started_at = NULL,
-             held_till = now() + make_interval(secs => $2)
+             held_till = now() + make_interval(secs => $2), delayed_by = $3
          WHERE id = $1 RETURNING pg_notify('terrace', 'runs')",
         run.0,
         delay.map(|delay| delay.as_secs_f64()),
+        cause,
     )
     .execute(tx)
     .await

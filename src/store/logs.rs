@@ -60,6 +60,18 @@ pub async fn tail(conn: impl PgExecutor<'_>, run: RunId, bytes: i64) -> Result<V
     .await
 }
 
+/// How many bytes this attempt has added, counting some for each chunk.
+pub async fn size(conn: impl PgExecutor<'_>, attempt: Attempt) -> Result<usize> {
+    query!(
+        r#"SELECT coalesce(sum(octet_length(text) + 8), 0) AS "bytes!" FROM logs WHERE run_id = $1 AND position >= $2"#,
+        attempt.run.0,
+        i64::from(attempt.number) << 32,
+    )
+    .map(|row| row.bytes.unsigned_abs() as usize)
+    .fetch_one(conn)
+    .await
+}
+
 /// Adds to the log, unless another attempt has begun. `offset` counts the bytes that this attempt has added so far,
 /// which makes it harmless to add a chunk twice.
 pub async fn append(conn: impl PgExecutor<'_>, attempt: Attempt, offset: u32, text: &str) -> Result<()> {

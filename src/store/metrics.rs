@@ -2,7 +2,7 @@
 
 use sqlx::{PgExecutor, Result, query_as};
 
-/// The work that is waiting or under way, in all processes together.
+/// The work that is waiting or under way, in all processes together. `pools.rs` has the runs that pools take.
 #[derive(Debug)]
 pub struct Load {
     pub queued: i64,
@@ -31,9 +31,9 @@ pub async fn load(conn: impl PgExecutor<'_>) -> Result<Load> {
         r#"SELECT * FROM
            (SELECT count(*) AS "queued!",
                    coalesce(extract(epoch FROM now() - min(queued_at)), 0)::float8 AS "oldest_queued_seconds!"
-            FROM runs WHERE state = 'queued') AS queued,
-           (SELECT count(*) AS "running!" FROM runs WHERE state = 'running') AS running,
-           (SELECT count(*) AS "workers!" FROM workers WHERE alive_until > now()) AS workers,
+            FROM runs WHERE state = 'queued' AND pool IS NULL) AS queued,
+           (SELECT count(*) AS "running!" FROM runs WHERE state = 'running' AND pool IS NULL) AS running,
+           (SELECT count(*) AS "workers!" FROM workers WHERE alive_until > now() AND pool IS NULL) AS workers,
            (SELECT count(*) AS "deliveries_waiting!",
                    coalesce(extract(epoch FROM now() - min(received_at)), 0)::float8 AS "oldest_delivery_seconds!"
             FROM deliveries WHERE payload IS NOT NULL) AS waiting,

@@ -25,6 +25,7 @@ pub mod notifications;
 pub mod outbox;
 pub mod overview;
 pub mod plans;
+pub mod pools;
 pub mod processes;
 pub mod publishing;
 pub mod pushes;

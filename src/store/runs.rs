@@ -17,6 +17,8 @@ pub struct NewRun {
     pub state_key: StateKey,
     pub priority: Priority,
     pub spec: RunSpec,
+    /// None leaves the run to the workers.
+    pub pool: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -24,6 +26,8 @@ pub struct Progress {
     pub id: RunId,
     /// False while the run is queued, also after a worker handed the run back, and if the run was withdrawn.
     pub started: bool,
+    /// What keeps a queued run's Kubernetes Job from starting.
+    pub delayed_by: Option<String>,
     pub outcome: Option<Outcome>,
     /// The backend's state lock that a running apply is waiting for.
     pub awaited_lock: Option<StateLock>,
@@ -40,8 +44,8 @@ pub async fn enqueue(conn: impl PgExecutor<'_>, run: NewRun) -> Result<()> {
         Job::ForceUnlock { .. } => ("force_unlock", None),
     };
     query!(
-        "INSERT INTO runs (id, repo_id, change_id, state_key, layer, kind, spec, plan_id, priority)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) RETURNING pg_notify('terrace', 'runs')",
+        "INSERT INTO runs (id, repo_id, change_id, state_key, layer, kind, spec, plan_id, priority, pool)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) RETURNING pg_notify('terrace', 'runs')",
         run.id.0,
         run.repo_id.0,
         run.change_id.0,
@@ -51,6 +55,7 @@ pub async fn enqueue(conn: impl PgExecutor<'_>, run: NewRun) -> Result<()> {
         Json(&run.spec) as _,
         plan,
         run.priority as i16,
+        run.pool,
     )
     .execute(conn)
     .await
@@ -94,11 +99,15 @@ pub async fn prioritise(conn: impl PgExecutor<'_>, run: RunId, priority: Priorit
     .map(drop)
 }
 
+pub async fn spec(conn: impl PgExecutor<'_>, run: RunId) -> Result<RunSpec> {
+    query!(r#"SELECT spec AS "spec: RunSpec" FROM runs WHERE id = $1"#, run.0).map(|row| row.spec).fetch_one(conn).await
+}
+
 pub async fn progress(conn: impl PgExecutor<'_>, runs: &[RunId]) -> Result<Vec<Progress>> {
     query_as!(
         Progress,
         r#"SELECT id, started_at IS NOT NULL AS "started!", outcome AS "outcome: _", awaited_lock AS "awaited_lock: _",
-                  preview AS "preview: _", started_at, ended_at
+                  preview AS "preview: _", delayed_by, started_at, ended_at
            FROM runs WHERE id = ANY($1)"#,
         runs as &[RunId],
     )

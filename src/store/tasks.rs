@@ -24,6 +24,8 @@ pub enum Task {
     RecoverDeliveries,
     /// Asks GitHub which repositories the App is installed on.
     SyncInstallations,
+    /// Keeps the queued runs in the right pools, and the Kubernetes Jobs in step with the runs.
+    SyncPools,
     /// Deletes the data that is past its retention period.
     Cleanup,
 }
@@ -40,6 +42,7 @@ pub enum Kind {
     RecoverDeliveries,
     #[sqlx(rename = "survey")]
     SyncInstallations,
+    SyncPools,
     #[sqlx(rename = "tidy")]
     Cleanup,
 }
@@ -58,6 +61,7 @@ impl Task {
             Self::MoveBackup(id) => (Kind::MoveBackup, id),
             Self::RecoverDeliveries => (Kind::RecoverDeliveries, 0),
             Self::SyncInstallations => (Kind::SyncInstallations, 0),
+            Self::SyncPools => (Kind::SyncPools, 0),
             Self::Cleanup => (Kind::Cleanup, 0),
         }
     }
@@ -70,6 +74,7 @@ impl Task {
             Kind::MoveBackup => Self::MoveBackup(subject),
             Kind::RecoverDeliveries => Self::RecoverDeliveries,
             Kind::SyncInstallations => Self::SyncInstallations,
+            Kind::SyncPools => Self::SyncPools,
             Kind::Cleanup => Self::Cleanup,
         }
     }

@@ -1,4 +1,4 @@
-//! The routes of Terrace's HTTP server. Only `/webhook`, the set-up and signing in or out change anything.
+//! The routes of Terrace's HTTP server. Only `/webhook`, the runners' calls, the set-up and signing in or out change anything.
 
 mod allowance;
 mod api;
@@ -7,6 +7,7 @@ mod listen;
 mod pages;
 mod probes;
 mod refusal;
+mod runners;
 mod setup;
 mod sign_in;
 mod viewer;
@@ -27,6 +28,7 @@ use tower_http::{catch_panic::CatchPanicLayer, timeout::TimeoutLayer};
 use self::{inbox::Inbox, refusal::Refusal, viewer::Viewer};
 pub use self::{listen::serve, setup::link as setup_link};
 use crate::{
+    dispatch::Dispatcher,
     github,
     server::{Server, oidc},
     settings::Role,
@@ -55,7 +57,8 @@ impl Site {
 }
 
 /// A process with the role `worker` serves only the health checks and the metrics.
-pub fn routes(server: &Arc<Server>, role: Role) -> Router {
+pub fn routes(dispatcher: &Arc<Dispatcher>, role: Role) -> Router {
+    let server = &dispatcher.server;
     let mut routes = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/healthz/database", get(probes::database))
@@ -65,10 +68,12 @@ pub fn routes(server: &Arc<Server>, role: Role) -> Router {
         let webhook = post(webhook::receive).with_state((server.clone(), Inbox::open(server.db.clone())));
         routes = routes.route("/webhook", webhook).merge(oidc::routes()).merge(site(server));
     }
-    routes
-        .layer(TimeoutLayer::with_status_code(StatusCode::SERVICE_UNAVAILABLE, REQUEST_TIMEOUT))
-        .layer(CatchPanicLayer::new())
-        .with_state(server.clone())
+    routes = routes.layer(TimeoutLayer::with_status_code(StatusCode::SERVICE_UNAVAILABLE, REQUEST_TIMEOUT));
+    if role != Role::Worker {
+        // These come after the timeout, since a call may carry a large file or wait for a fetch.
+        routes = routes.merge(runners::routes(dispatcher));
+    }
+    routes.layer(CatchPanicLayer::new()).with_state(server.clone())
 }
 
 fn site(server: &Arc<Server>) -> Router<Arc<Server>> {

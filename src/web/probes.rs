@@ -44,7 +44,8 @@ pub async fn database(State(server): State<Arc<Server>>) -> (StatusCode, &'stati
 pub async fn metrics(State(server): State<Arc<Server>>) -> impl IntoResponse {
     let read = async {
         let totals = store::metrics::run_totals(&server.db).await?;
-        anyhow::Ok((store::metrics::load(&server.db).await?, totals, server.github_if_configured().await?))
+        let pools = store::pools::load(&server.db, &server.platform.pools.names()).await?;
+        anyhow::Ok((store::metrics::load(&server.db).await?, pools, totals, server.github_if_configured().await?))
     };
     let figures = timeout(DATABASE_TIMEOUT, read).await.map_err(Into::into).flatten();
 
@@ -55,8 +56,9 @@ pub async fn metrics(State(server): State<Arc<Server>>) -> impl IntoResponse {
     let out_of_step = u8::from(server.standing.is_out_of_step());
     text.gauge("out_of_step", "Whether this process takes no work because of its TERRACE_CONFIG.", out_of_step);
     match figures {
-        Ok((load, totals, app)) => {
+        Ok((load, pools, totals, app)) => {
             text.load(&load);
+            text.pools(&pools);
             text.runs(&totals);
             let name = "github_rate_limit_remaining";
             text.family(name, "gauge", "REST calls left in this hour, when this process last made one.");
@@ -69,7 +71,7 @@ pub async fn metrics(State(server): State<Arc<Server>>) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.0)
 }
 
-/// Prometheus's text format. No label holds anything that a person wrote, so none needs escaping.
+/// Prometheus's text format. A pool's name is the only label that a person wrote, and it is too plain to need escaping.
 #[derive(Default)]
 struct Exposition(String);
 
@@ -84,6 +86,17 @@ impl Exposition {
         self.gauge("deliveries_age_seconds", "How long the oldest of them has waited.", load.oldest_delivery_seconds);
         self.family("deliveries_recovered_total", "counter", "Webhooks that were found in GitHub's delivery log.");
         self.sample("deliveries_recovered_total", "", load.deliveries_recovered);
+    }
+
+    fn pools(&mut self, pools: &[store::pools::Load]) {
+        let mut gauge = |name: &str, help: &str, value: fn(&store::pools::Load) -> f64| {
+            self.family(name, "gauge", help);
+            pools.iter().for_each(|load| self.sample(name, &format!("{{pool=\"{}\"}}", load.pool), value(load)));
+        };
+        gauge("pool_queue_depth", "Runs that wait for a runner of the pool.", |load| load.queued as f64);
+        gauge("pool_queue_age_seconds", "How long the oldest of them has waited.", |load| load.oldest_queued_seconds);
+        gauge("pool_runs_running", "Runs that a runner of the pool has.", |load| load.running as f64);
+        gauge("pool_runners", "Runners of the pool whose lease holds.", |load| load.runners.len() as f64);
     }
 
     fn runs(&mut self, totals: &[RunTotal]) {

@@ -11,9 +11,10 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{Worker, wakeups::RETRY};
+use super::Worker;
 use crate::{
     common::ids::WorkerId,
+    server::wakeups::RETRY,
     store::{
         attempts::{self, Abandoned},
         connect, tasks, workers,
@@ -87,7 +88,7 @@ async fn renew(worker: &Worker, connection: Option<PgConnection>) -> anyhow::Res
 /// Frees the tasks and runs of the workers whose lease has expired.
 async fn reap(worker: &Worker) -> sqlx::Result<()> {
     for expired in workers::expired(&worker.server.db).await? {
-        warn!(worker.id = %expired, "a worker has fallen silent, and its work is taken from it");
+        warn!(worker.id = %expired, "a worker or a runner has stopped answering, and its work is taken from it");
         take_work_from(worker, expired, Abandoned::WorkerDied).await?;
     }
     Ok(())
@@ -102,8 +103,5 @@ pub async fn give_up(worker: &Worker) -> sqlx::Result<()> {
 async fn take_work_from(worker: &Worker, holder: WorkerId, why: Abandoned) -> sqlx::Result<()> {
     let db = &worker.server.db;
     tasks::release(db, holder, &[]).await?;
-    for held in attempts::held_by(db, holder).await? {
-        attempts::abandon(db, held.attempt, why).await?;
-    }
-    Ok(())
+    attempts::abandon_all_of(db, holder, why).await
 }

@@ -4,76 +4,52 @@
 //! Workers share nothing but the database, so any number can run, and any can die. `docs/operations.md` lists what
 //! happens when one dies.
 
-mod checkout;
 mod cleanup;
-mod credentials;
-mod execute;
 mod lease;
-mod log;
-mod mirrors;
-mod record;
 mod recover;
 mod rekey;
-mod runs;
-mod spare_slot;
 mod tasks;
-mod wakeups;
 
-use std::{io, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow};
-use futures_util::FutureExt;
+use anyhow::Result;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 use uuid::Uuid;
 
 pub use self::rekey::all as rekey;
-use self::{
-    mirrors::Mirrors,
-    runs::Runs,
-    tasks::Tasks,
-    wakeups::{POLL, RETRY, Wakeups},
-};
+use self::tasks::Tasks;
 use crate::{
-    common::{
-        ids::{RepoId, WorkerId},
-        slots::Slots,
-    },
+    common::{ids::WorkerId, panics::catch_panic},
+    dispatch::{Dispatcher, queue::Member},
+    execution::{Executor, Intake, Link, Machine},
     reconcile,
-    runner::{self, Confinement, Runner, sandbox::Grant},
-    server::{Server, outage::backoff},
+    server::{
+        Server,
+        outage::backoff,
+        wakeups::{POLL, RETRY, Wakeups},
+    },
     store::{self, tasks::Task},
 };
 
 /// How long a worker that is shutting down goes on to publish the outcomes of its last applies. After this time,
 /// another worker publishes them.
 const FINAL_REPORTS_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a query may take. Long enough to store the largest saved plan.
+/// How long a query may take.
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const GIVE_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Worker {
     id: WorkerId,
     server: Arc<Server>,
-    runner: Runner,
-    mirrors: Mirrors,
     wakeups: Wakeups,
-    fetches: Slots<RepoId, execute::Fetches>,
 }
 
 /// Returns after the server's shutdown, once every apply has ended and been recorded.
-pub async fn run(server: Arc<Server>) -> Result<()> {
-    let worker = Arc::new(Worker {
-        id: WorkerId(Uuid::new_v4()),
-        runner: Runner::new(runner_settings(&server))?,
-        mirrors: Mirrors::new(&server),
-        wakeups: Wakeups::default(),
-        fetches: Slots::default(),
-        server,
-    });
-    if let Some(shortfall) = runner::sandbox::shortfall(worker.server.settings.runs.containment.sandbox) {
-        warn!("{shortfall}");
-    }
+pub async fn run(dispatcher: Arc<Dispatcher>) -> Result<()> {
+    let server = dispatcher.server.clone();
+    let worker = Arc::new(Worker { id: WorkerId(Uuid::new_v4()), server, wakeups: Wakeups::default() });
+    let executor = executor(&worker, dispatcher)?;
     if worker.server.shutdown.run_until_cancelled(worker.server.standing.wait_until_may_work()).await.is_none() {
         return Ok(());
     }
@@ -83,13 +59,12 @@ pub async fn run(server: Arc<Server>) -> Result<()> {
     background.spawn(async move { lease::keep(&own).await });
     let own = worker.clone();
     background.spawn(async move { own.wakeups.listen(&own.server.db).await });
-    background.spawn(cleanup::caches(worker.clone()));
     background.spawn(intake(worker.clone()));
 
-    let runs = tokio::spawn(Runs::new(worker.clone()).work());
+    let runs = tokio::spawn(executor.work(Intake::UntilShutdown));
     let mut tasks = Tasks::new(worker.clone());
     let work = async {
-        for task in [Task::SyncInstallations, Task::RecoverDeliveries, Task::Cleanup] {
+        for task in [Task::SyncInstallations, Task::RecoverDeliveries, Task::SyncPools, Task::Cleanup] {
             until_stored("start the sweep", || store::tasks::schedule(&worker.server.db, task)).await;
         }
         tasks.work().await;
@@ -109,24 +84,13 @@ pub async fn run(server: Arc<Server>) -> Result<()> {
     Ok(())
 }
 
-fn runner_settings(server: &Server) -> runner::Settings {
-    let runs = &server.settings.runs;
-    let paths =
-        runs.sandbox_paths.iter().map(|it| if it.writable { Grant::write(&it.path) } else { Grant::read(&it.path) });
-    runner::Settings {
-        cache: server.settings.data_dir().join("cache"),
-        engine: runs.engines.engine,
-        downloads: runs.engines.downloads.clone(),
-        confinement: Some(Confinement {
-            mode: runs.containment.sandbox,
-            limits: runs.containment.limits(),
-            pass_env: runs.pass_env.clone(),
-            paths: paths.collect(),
-            hidden: server.settings.private_paths(),
-            secrets: server.platform.masked().to_vec(),
-            given: server.platform.given_variables().map(|(name, value)| (name.into(), value.into())).collect(),
-        }),
-    }
+/// Carries out the runs that no pool takes.
+fn executor(worker: &Worker, dispatcher: Arc<Dispatcher>) -> Result<Executor> {
+    let Server { settings, platform, shutdown, .. } = &*worker.server;
+    let (data_dir, private_paths) = (settings.data_dir().to_owned(), settings.private_paths());
+    let machine = Machine { runs: &settings.runs, platform, data_dir, private_paths };
+    let queue = Link::Local(Arc::new(Member { dispatcher, id: worker.id, pool: None, only: None }));
+    Executor::new(machine, queue, worker.wakeups.runs.clone(), shutdown.clone())
 }
 
 /// Handles stored webhook deliveries as they arrive, until the server shuts down.
@@ -151,11 +115,6 @@ async fn intake(worker: Arc<Worker>) {
         }
     };
     server.shutdown.run_until_cancelled(work).await;
-}
-
-/// Turns a panic into an error, so that a bug in one piece of work does not take down the worker.
-async fn catch_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(anyhow!("Terrace panicked; its log says where")))
 }
 
 /// Gives up after `DATABASE_TIMEOUT`. A query whose connection falls silent, as in a failover, would otherwise wait for

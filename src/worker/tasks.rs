@@ -10,16 +10,14 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::JoinMap;
 use tracing::{Instrument, info_span, warn};
 
-use super::{
-    Worker, catch_panic, cleanup, recover, until_stored,
-    wakeups::{POLL, RETRY, wait_for_work},
-    with_database_timeout,
-};
+use super::{Worker, cleanup, recover, until_stored, with_database_timeout};
 use crate::{
-    reconcile, report,
+    common::panics::catch_panic,
+    pools, reconcile, report,
     server::{
         Server, backups,
         outage::{backoff, retry_after},
+        wakeups::{POLL, RETRY, wait_for_work},
     },
     store::{
         attempts,
@@ -28,13 +26,14 @@ use crate::{
 };
 
 /// How many tasks of each kind a worker does at once. Each kind has its own slots, so no kind can starve another.
-const SLOTS: [(Kind, usize); 7] = [
+const SLOTS: [(Kind, usize); 8] = [
     (Kind::Reconcile, 4),
     (Kind::Publish, 6),
     (Kind::Notify, 4),
     (Kind::MoveBackup, 2),
     (Kind::RecoverDeliveries, 1),
     (Kind::SyncInstallations, 1),
+    (Kind::SyncPools, 1),
     (Kind::Cleanup, 1),
 ];
 /// The kinds that bring an apply's outcome to people. These go on during a shutdown.
@@ -172,6 +171,7 @@ async fn handle(server: &Server, claim: &Claim) -> Result<()> {
         Task::MoveBackup(id) => backups::move_to_store(server, id).await,
         Task::RecoverDeliveries => recover::lost_deliveries(server).await,
         Task::SyncInstallations => reconcile::sync_installations(server).await,
+        Task::SyncPools => pools::sync(server).await,
         Task::Cleanup => cleanup::database(server).await,
     }
 }
@@ -179,7 +179,7 @@ async fn handle(server: &Server, claim: &Claim) -> Result<()> {
 /// How often a periodic task runs. None for the tasks that run only when they are scheduled.
 fn interval(server: &Server, task: Task) -> Option<Duration> {
     match task {
-        Task::RecoverDeliveries => Some(server.settings.sweep),
+        Task::RecoverDeliveries | Task::SyncPools => Some(server.settings.sweep),
         Task::SyncInstallations => Some(server.settings.survey),
         Task::Cleanup => Some(cleanup::EVERY),
         Task::Reconcile(_) | Task::Publish(_) | Task::Notify(_) | Task::MoveBackup(_) => None,

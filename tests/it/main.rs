@@ -16,6 +16,7 @@ mod layers_cli;
 mod limits_cli;
 mod nag_rate;
 mod notifications;
+mod pools;
 mod public_repositories;
 mod publishing;
 mod runs;

@@ -121,7 +121,12 @@ pub struct Service {
 
 /// Each request is answered on a thread of its own, so `answer` may block.
 pub fn serve(answer: impl Fn(Request) -> Reply + Send + Sync + 'static) -> Service {
-    serve_at(TcpListener::bind("127.0.0.1:0").unwrap(), answer)
+    serve_at(listener(), answer)
+}
+
+/// On loopback, or within `scripts/cluster` at the address that pods reach.
+pub fn listener() -> TcpListener {
+    TcpListener::bind((std::env::var("TEST_ADDRESS").unwrap_or("127.0.0.1".into()), 0)).unwrap()
 }
 
 pub fn serve_at(listener: TcpListener, answer: impl Fn(Request) -> Reply + Send + Sync + 'static) -> Service {

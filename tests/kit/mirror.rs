@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use tempfile::TempDir;
@@ -23,6 +23,11 @@ impl Mirror {
         fs::write(mirror.config(), config).unwrap();
         mirror.publish(installed, version);
         mirror
+    }
+
+    /// The folder of the zips.
+    pub fn folder(&self) -> PathBuf {
+        self.0.path().join("zips")
     }
 
     /// For `TF_CLI_CONFIG_FILE`.

@@ -1,4 +1,4 @@
-//! The real `terrace serve`, as a child process.
+//! The real `terrace serve` or `terrace runner`, as a child process.
 
 use std::{
     collections::BTreeMap,
@@ -25,6 +25,9 @@ use super::{
     machine::Machine,
     tools, wait_for, wait_until,
 };
+
+/// Stands for `terrace runner` where a role is given. A runner is `spawn`ed, since it answers no request.
+pub const RUNNER: &str = "runner";
 
 /// A server that is about to start. Its settings point at the world's GitHub and database.
 pub struct Launch<'a> {
@@ -120,7 +123,8 @@ fn spawn(role: &str, machine: Machine, env: &BTreeMap<String, String>, home: &Te
     let log = fs::File::options().create(true).append(true).open(home.path().join("log")).unwrap();
     let mut command = terrace(env);
     machine.limit(&mut command);
-    command.args(["serve", "--role", role]).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap()
+    let arguments: &[&str] = if role == RUNNER { &[RUNNER] } else { &["serve", "--role", role] };
+    command.args(arguments).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap()
 }
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use super::{
     hcl, lock,
     people::{ALICE, BOB, CAROL, DAVE, ERIN, OLGA, RITA},
     postgres::{Cluster, Database, Durability},
-    server::Launch,
+    server::{Launch, RUNNER},
     wait_until,
 };
 
@@ -61,6 +61,11 @@ impl World {
             ("TERRACE_PREVIEW_SECONDS", "3600"),
         ];
         Launch::new(self, BTreeMap::from(settings.map(|(name, value)| (name.to_owned(), value.to_owned()))))
+    }
+
+    /// A runner to adjust and `spawn`, which knows nothing but the server's address and its token.
+    pub fn runner(&self, url: &str, token: &str) -> Launch<'_> {
+        Launch::new(self, BTreeMap::new()).role(RUNNER).env("TERRACE_URL", url).env("TERRACE_RUNNER_TOKEN", token)
     }
 
     /// In the order in which they were started.

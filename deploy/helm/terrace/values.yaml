@@ -5,6 +5,10 @@ image:
   tag: ""
   pullSecrets: []
 
+server:
+  # False installs only `runners`, as in another cluster. The values from here to `worker` are then not needed.
+  enabled: true
+
 # Required: the address at which GitHub and browsers reach Terrace.
 publicUrl: ""
 
@@ -22,10 +26,14 @@ web:
   replicas: 2
   resources:
     requests: { cpu: 50m, memory: 64Mi }
-    limits: { memory: 512Mi }
+    # Runners send saved plans and states through these pods.
+    limits: { memory: 2Gi }
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+  # For a private CA, for example.
+  volumes: []
+  volumeMounts: []
 
 worker:
   # A Secret that only the workers get, with the credentials of runs: keys such as TERRACE_PLAN_ENV_AWS_ACCESS_KEY_ID,
@@ -44,6 +52,57 @@ worker:
   nodeSelector: {}
   tolerations: []
   # For a provider mirror or a private CA, for example.
+  volumes: []
+  volumeMounts: []
+
+# Pools whose runs each get a Kubernetes Job. They come after any `pools` in `config`. See docs/runners.md.
+jobs:
+  # Such as { name: prod, repos: acme/*, match: prod, phases: [apply] }. An entry may also set any key of `defaults`.
+  pools: []
+  # The release's namespace if empty. Another one has to exist already.
+  namespace: ""
+  # The https:// address at which the Jobs reach Terrace. publicUrl if empty.
+  url: ""
+  defaults:
+    # Each pool gets one service account for plans and one for applies, to which workload identity can give a role each.
+    serviceAccountAnnotations: { plan: {}, apply: {} }
+    # A Secret with keys such as TERRACE_PLAN_ENV_AWS_ACCESS_KEY_ID and TERRACE_APPLY_ENV_AWS_ACCESS_KEY_ID.
+    credentialsSecret: ""
+    # Further settings of the runner, such as TERRACE_PASS_ENV.
+    env: {}
+    # The volume on which a pool's Jobs share providers and engines. ReadWriteOnce keeps all of them on one node.
+    cache: { size: 20Gi, accessMode: ReadWriteMany, storageClass: "", existingClaim: "" }
+    terminationGracePeriodSeconds: 3900
+    resources:
+      requests: { cpu: 500m, memory: 2Gi }
+      limits: { memory: 2Gi }
+    podLabels: {}
+    podAnnotations: {}
+    nodeSelector: {}
+    tolerations: []
+    volumes: []
+    volumeMounts: []
+
+# Runners that stay up, and take the runs of a pool that has a token. The other keys are as under `worker` and `jobs`.
+runners:
+  enabled: false
+  # The https:// address of the Terrace server. publicUrl if empty.
+  url: ""
+  # Required: a Secret whose key TERRACE_RUNNER_TOKEN holds the pool's token.
+  tokenSecret: ""
+  credentialsSecret: ""
+  serviceAccountAnnotations: {}
+  env: {}
+  replicas: 2
+  concurrency: 4
+  terminationGracePeriodSeconds: 3900
+  resources:
+    requests: { cpu: "1", memory: 4Gi }
+    limits: { memory: 4Gi }
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
   volumes: []
   volumeMounts: []
 

@@ -57,6 +57,9 @@ async fn database(
         }
     }
     platform::agreement(checklist, &database, platform).await?;
+    if let Some(platform) = platform {
+        platform::pools(checklist, &database, platform).await?;
+    }
     Ok(app::Stored {
         credentials: credentials::stored(&database.pool, &database.keyring).await?,
         account_names: store::account_names::all(&database.pool).await?,

@@ -1,5 +1,5 @@
 //! The checks of `terrace doctor` that concern the platform team's settings: whether all processes have the same rules,
-//! and whether plans are kept from the credentials of applies.
+//! whether the pools have runners, and whether plans are kept from the credentials of applies.
 
 use std::ffi::OsStr;
 
@@ -8,7 +8,10 @@ use crate::{
     runner::cloud_sign_in,
     server::Database,
     settings::{Phase, Platform, Settings},
-    store::processes::{self, Process},
+    store::{
+        self,
+        processes::{self, Process},
+    },
 };
 
 /// `own` is what this command was given, if that could be read.
@@ -30,17 +33,34 @@ pub async fn agreement(checklist: &mut Checklist, database: &Database, own: Opti
         let lines: String = running.iter().map(line).collect();
         checklist.fault(
             "rules",
-            format!("running processes disagree on `rules` or `emergency` in TERRACE_CONFIG{lines}"),
+            format!("running processes disagree on `rules`, `emergency` or `pools` in TERRACE_CONFIG{lines}"),
             "Give all the same file, and restart those that had another. Until then every file's rules hold.",
         );
     } else if own.is_some_and(|own| own.shared_rules.digest(&database.fingerprint_key) != first.rules_digest) {
         checklist.warning(
             "rules",
-            "this command's TERRACE_CONFIG has other `rules` or `emergency` than the running processes",
+            "this command's TERRACE_CONFIG has other `rules`, `emergency` or `pools` than the running processes",
             "If the file has changed, restart all of them. If not, give this command the server's TERRACE_CONFIG.",
         );
     } else {
         checklist.ok("rules", "every running process has the same");
+    }
+    Ok(())
+}
+
+pub async fn pools(checklist: &mut Checklist, database: &Database, platform: &Platform) -> sqlx::Result<()> {
+    let loads = store::pools::load(&database.pool, &platform.pools.names()).await?;
+    for (pool, load) in platform.pools.iter().zip(loads) {
+        let (name, runs) = (&pool.name, format!("{} runs going, {} queued", load.running, load.queued));
+        match pool.kubernetes() {
+            Some(jobs) => checklist.ok("pool", format!("{name}: a Job for each run, in {}; {runs}", jobs.namespace)),
+            None if load.runners.is_empty() => checklist.warning(
+                "pool",
+                format!("{name} has no runner, so its runs wait; {runs}"),
+                "Start `terrace runner` with TERRACE_URL, and the pool's token as TERRACE_RUNNER_TOKEN.",
+            ),
+            None => checklist.ok("pool", format!("{name}: {}; {runs}", load.runners.join(", "))),
+        }
     }
     Ok(())
 }

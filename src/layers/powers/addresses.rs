@@ -1,5 +1,7 @@
 //! Reads the addresses of providers, modules and hosts, and gives each in one form, so that two can be compared.
 
+use serde::{Deserialize, Serialize};
+
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -24,7 +26,7 @@ pub fn is_harmless_provider(address: &str) -> bool {
 }
 
 /// What the engine downloads for a module: a repository, an archive, or a version from a registry.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Package {
     /// A module's `source`, without the `//folder`.
     pub address: String,

@@ -1,6 +1,8 @@
 //! Holds the code that has been fetched for an analysis, and lays it into the repository's tree, where it is then read
 //! like any other.
 
+use serde::{Deserialize, Serialize};
+
 use std::{borrow::Cow, collections::BTreeMap};
 
 use super::Package;
@@ -14,14 +16,14 @@ use crate::{
 const PACKAGES: &str = "\0/modules";
 
 /// Code that is not in the repository.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Download {
     Package(Package),
     Submodule { path: String, commit: Oid },
 }
 
 /// The files of one download.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Content {
     pub files: Tree,
     /// The folder among `files` that the package's address stands for. A registry may name one below the top.
@@ -45,7 +47,7 @@ impl Content {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Downloads(BTreeMap<Download, Content>);
 
 impl Downloads {

@@ -126,6 +126,8 @@ fn keys(layer: &Layer) -> Vec<(&'static str, Weight, Value)> {
         max_monthly_increase,
         drift,
         max_plan_age,
+        // Only `TERRACE_CONFIG` sets these.
+        pools: _,
     } = &layer.rules;
     let RunSettings {
         engine,

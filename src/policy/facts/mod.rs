@@ -59,7 +59,7 @@ impl Facts {
     pub(super) fn ended_run(&self, run: RunId) -> Option<(&Outcome, DateTime<Utc>)> {
         match self.runs.get(&run)? {
             Progress::Ended { outcome, started_at } => Some((outcome, *started_at)),
-            Progress::Queued | Progress::Running | Progress::Previewed(_) | Progress::AwaitsStateLock(_) => None,
+            _ => None,
         }
     }
 
@@ -202,6 +202,8 @@ pub struct RemovedLayer {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Progress {
     Queued,
+    /// Queued, and this keeps its Kubernetes Job from starting.
+    Delayed(String),
     Running,
     /// A plan that is still running, with what a plan without the refresh has found.
     Previewed(Box<PlanSummary>),

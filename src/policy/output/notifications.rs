@@ -211,7 +211,7 @@ impl Decided for EndOfDrift {
 /// interrupted apply is too urgent to wait for that.
 fn is_batch_over(view: View, is_planning: bool) -> bool {
     let batch = view.change.unannounced_applies();
-    let is_urgent = batch.iter().any(|apply| apply.outcome == Outcome::Interrupted);
+    let is_urgent = batch.iter().any(|apply| matches!(apply.outcome, Outcome::Interrupted { .. }));
     is_urgent || !(batch.is_empty() || is_planning || view.change.is_applying())
 }
 

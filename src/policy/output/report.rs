@@ -169,7 +169,7 @@ pub struct Row {
     pub blockers: Vec<Blocker>,
     pub missing: Vec<MissingApproval>,
     pub approved_by: Vec<String>,
-    /// What a layer that is `ready`, `waiting` or `applying` is waiting for.
+    /// What a layer that is `queued`, `ready`, `waiting` or `applying` is waiting for.
     pub awaits: Option<Awaits>,
     /// Why approvals given to an earlier plan do not cover this one.
     pub renewal: Option<Renewal>,
@@ -246,6 +246,12 @@ pub enum Awaits {
     Activity,
     /// The running apply waits for this lock in the backend.
     StateLock(StateLock),
+    /// The queued plan or apply waits for a runner of this pool.
+    Pool {
+        name: String,
+        /// What keeps its Kubernetes Job from starting.
+        delayed_by: Option<String>,
+    },
 }
 
 /// Why a layer is planned again.
@@ -293,7 +299,7 @@ impl Status {
             Outcome::Stale | Outcome::Withdrawn => None,
             Outcome::Applied { .. } => Some(Self::Applied),
             Outcome::Cancelled => Some(Self::Cancelled),
-            Outcome::Interrupted => Some(Self::Interrupted),
+            Outcome::Interrupted { .. } => Some(Self::Interrupted),
             Outcome::Failed(_) | Outcome::Planned(_) | Outcome::Held { .. } | Outcome::Unlocked => {
                 Some(Self::ApplyFailed)
             }

@@ -16,7 +16,7 @@ use crate::{
         state::{ChangeLayer, Joined, Phase, Plan},
         view::{LayerView, View},
     },
-    run::{Failure, Outcome},
+    run::{Cause, Failure, Outcome},
 };
 
 /// How many changed inputs a row traces to its layer.
@@ -35,7 +35,7 @@ pub fn row(view: View, name: &str) -> Option<Row> {
     let (progress, layer) = (view.change.layer(name)?, view.layer(name));
     let phase = shown_phase(progress);
     let LayerStatus { status, gate, awaits } = match (status_of_phase(view, progress, phase), layer) {
-        (Some(status), _) => LayerStatus { status, gate: Gate::default(), awaits: awaited_state_lock(view, phase) },
+        (Some(status), _) => LayerStatus { status, gate: Gate::default(), awaits: awaited_by_run(view, layer, phase) },
         (None, Some(layer)) => mark_if_out_of_date(view, layer, status_at_gate(view, layer, phase)),
         (None, None) => {
             LayerStatus { status: Status::Blocked, gate: Gate::blocked_by(vec![Blocker::Stopped]), awaits: None }
@@ -61,6 +61,9 @@ pub fn row(view: View, name: &str) -> Option<Row> {
         failure: match phase {
             Phase::Failed { failure, .. } | Phase::ApplyUnsuccessful { outcome: Outcome::Failed(failure), .. } => {
                 Some(failure.clone())
+            }
+            Phase::ApplyUnsuccessful { outcome: Outcome::Interrupted { cause: Some(cause) }, .. } => {
+                Some(Failure::new(Cause::Killed, cause))
             }
             _ if status == Status::Failed => progress.open_plan().and_then(|plan| Failure::of_checks(&plan.summary)),
             _ => None,
@@ -188,11 +191,19 @@ fn awaited_request(view: View, layer: LayerView) -> Awaits {
     }
 }
 
-fn awaited_state_lock(view: View, phase: &Phase) -> Option<Awaits> {
-    let Phase::Applying { run, .. } = phase else { return None };
-    match view.facts.runs.get(run)? {
-        Progress::AwaitsStateLock(lock) => Some(Awaits::StateLock(lock.clone())),
-        Progress::Queued | Progress::Running | Progress::Previewed(_) | Progress::Ended { .. } => None,
+/// What the layer's plan or apply is waiting for, besides a worker.
+fn awaited_by_run(view: View, layer: Option<LayerView>, phase: &Phase) -> Option<Awaits> {
+    let pools = layer.map(|layer| &layer.code.layer.rules.pools);
+    let (run, pool) = match phase {
+        Phase::Planning { run, .. } => (run.id, pools.and_then(|pools| pools.plan.clone())),
+        Phase::Applying { run, .. } => (*run, pools.and_then(|pools| pools.apply.clone())),
+        _ => return None,
+    };
+    match view.facts.runs.get(&run) {
+        None | Some(Progress::Queued) => Some(Awaits::Pool { name: pool?, delayed_by: None }),
+        Some(Progress::Delayed(cause)) => Some(Awaits::Pool { name: pool?, delayed_by: Some(cause.clone()) }),
+        Some(Progress::AwaitsStateLock(lock)) => Some(Awaits::StateLock(lock.clone())),
+        Some(Progress::Running | Progress::Previewed(_) | Progress::Ended { .. }) => None,
     }
 }
 

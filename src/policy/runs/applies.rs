@@ -133,7 +133,10 @@ pub struct Withdrawal(RunId);
 
 /// An apply can stand in the queue for a while. Until it starts, whatever would have kept it from being queued stops it.
 pub fn withdrawals(view: View) -> Vec<Withdrawal> {
-    let queued = view.change.live_applies().filter(|apply| view.facts.runs.get(&apply.run) == Some(&Progress::Queued));
+    let queued = view
+        .change
+        .live_applies()
+        .filter(|apply| matches!(view.facts.runs.get(&apply.run), Some(Progress::Queued | Progress::Delayed(_))));
     let may_start = |apply: &Apply| view.layer(&apply.spec.layer).is_some_and(|layer| is_still_cleared(view, layer));
     queued.filter(|apply| !may_start(apply)).map(|apply| Withdrawal(apply.run)).collect()
 }

@@ -83,7 +83,7 @@ pub fn ended_applies(view: View) -> Vec<ApplyResult> {
         let last_apply = view.ledger.get(&apply.state).and_then(LayerRecord::last_apply);
         let timing = match apply.progress {
             ApplyProgress::Live | ApplyProgress::Cancelling => Timing::OnTime,
-            ApplyProgress::Interrupted if *outcome == Outcome::Interrupted => return None,
+            ApplyProgress::Interrupted if matches!(outcome, Outcome::Interrupted { .. }) => return None,
             ApplyProgress::Interrupted if last_apply.is_some_and(|last| last.run == apply.run) => Timing::Late,
             ApplyProgress::Interrupted => Timing::Overtaken,
         };
@@ -185,7 +185,7 @@ impl Decided for ApplyResult {
             draft.change.note_applied(state, generation);
         }
         match self.outcome {
-            Outcome::Interrupted => draft.change.set_apply_progress(run, ApplyProgress::Interrupted),
+            Outcome::Interrupted { .. } => draft.change.set_apply_progress(run, ApplyProgress::Interrupted),
             _ => draft.change.remove_apply(run),
         }
         self.announce(draft);

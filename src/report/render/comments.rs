@@ -115,7 +115,10 @@ fn ending(ended: &EndedApply, context: &Context) -> String {
             };
             format!("failed {}. {next}", words::cause(failure.cause, &failure.checks))
         }
-        Outcome::Interrupted => format!("was interrupted. {}", words::after_interruption(layer)),
+        Outcome::Interrupted { cause } => {
+            let cause = cause.as_ref().map(|cause| format!(" {}", sentence(cause))).unwrap_or_default();
+            format!("was interrupted.{cause} {}", words::after_interruption(layer))
+        }
         _ => format!("was cancelled. {again}"),
     };
     format!("- [{}]({}) {words}", code(layer), (context.run_url)(*run))

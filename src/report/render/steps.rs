@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::{
     Context, edits,
-    markdown::{codes, lines_within, list},
+    markdown::{code, codes, lines_within, list, sentence},
     words::{self, Advice, advice},
 };
 use crate::{
@@ -132,6 +132,9 @@ fn for_row(row: &Row, stage: Stage, context: &Context) -> Vec<Advice> {
             Some(Awaits::StateLock(lock)) => advice("Wait for the state lock", words::while_locked(lock, &row.layer)),
             _ => advice("Wait for the apply", "A new comment will say how it went."),
         },
+        Status::Queued if let Some(Awaits::Pool { name, delayed_by }) = &row.awaits => {
+            wait_for_pool(name, delayed_by.as_deref())
+        }
         Status::Queued | Status::Planning if row.plan.as_ref().is_some_and(|plan| plan.preview) => advice(
             "Read the preview while the plan runs",
             "A preview skips the refresh, and is never applied. An `approve` now holds if the full plan does the same.",
@@ -160,6 +163,20 @@ fn for_row(row: &Row, stage: Stage, context: &Context) -> Vec<Advice> {
         Status::NoChanges | Status::Applied | Status::Superseded => return Vec::new(),
     };
     [step].into_iter().chain(unblock).collect()
+}
+
+fn wait_for_pool(name: &str, delayed_by: Option<&str>) -> Advice {
+    let pool = code(name);
+    let detail = match delayed_by {
+        None => format!(
+            "The run starts once a runner of the pool {pool} is free. If it does not, tell whoever runs Terrace."
+        ),
+        Some(cause) => format!(
+            "The pool {pool} has not started the run yet. {} If that lasts, tell whoever runs Terrace.",
+            sentence(cause)
+        ),
+    };
+    advice("Wait for a runner", detail)
 }
 
 fn approval(row: &Row, stage: Stage) -> Advice {
@@ -200,7 +217,12 @@ fn ready(awaits: &Awaits) -> Option<Advice> {
             advice("Merge, then comment `terrace apply`", "The rules allow an apply only on a comment after the merge.")
         }
         Awaits::Nothing => advice("Read the plan", "The rule `apply: never` keeps Terrace from applying it."),
-        Awaits::Layers(_) | Awaits::Apply(_) | Awaits::Pusher | Awaits::Activity | Awaits::StateLock(_) => return None,
+        Awaits::Layers(_)
+        | Awaits::Apply(_)
+        | Awaits::Pusher
+        | Awaits::Activity
+        | Awaits::StateLock(_)
+        | Awaits::Pool { .. } => return None,
     })
 }
 

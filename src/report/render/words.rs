@@ -276,6 +276,7 @@ pub fn awaits(awaits: &Awaits) -> String {
         Awaits::Activity => "for `terrace plan`, as its plan is out of date".into(),
         Awaits::Pusher => "for GitHub to say who pushed".into(),
         Awaits::StateLock(lock) => format!("once {} is free", state_lock(lock)),
+        Awaits::Pool { name, .. } => format!("for a runner of the pool {}", code(name)),
     }
 }
 
@@ -390,6 +391,7 @@ pub fn status_note(row: &Row) -> String {
             format!("from {}", distinct(needs.map(|need| approver(&need.from)).collect()))
         }
         Status::Blocked => distinct(row.blockers.iter().map(blocked).collect()),
+        Status::Queued if row.awaits.is_some() => row.awaits.as_ref().map(awaits).unwrap_or_default(),
         Status::Ready | Status::Waiting | Status::Applying => row.awaits.as_ref().map(awaits).unwrap_or_default(),
         Status::Failed | Status::ApplyFailed => {
             row.failure.as_ref().map(|failure| cause(failure.cause, &failure.checks)).unwrap_or_default()
@@ -422,7 +424,7 @@ pub fn money(difference: f64, currency: &str) -> String {
 
 pub fn after_interruption(layer: &LayerName) -> String {
     format!(
-        "Its worker fell silent, so nobody knows how far the apply got, and it is not retried. {}",
+        "The machine that ran it stopped answering, so nobody knows how far the apply got. It is not retried. {}",
         take_stock(layer)
     )
 }

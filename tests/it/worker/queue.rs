@@ -50,7 +50,7 @@ async fn enqueue(db: &PgPool, job: Job, priority: Priority) -> RunId {
         wants_preview: false,
     };
     let (id, state_key) = (RunId(Uuid::new_v4()), StateKey::new("app"));
-    runs::enqueue(db, NewRun { id, repo_id: RepoId(1), change_id: ChangeId(1), state_key, priority, spec })
+    runs::enqueue(db, NewRun { id, repo_id: RepoId(1), change_id: ChangeId(1), state_key, priority, spec, pool: None })
         .await
         .unwrap();
     id
@@ -61,7 +61,7 @@ fn plan() -> Job {
 }
 
 async fn claim_run(db: &PgPool, worker: WorkerId) -> Option<Attempt> {
-    attempts::claim(db, worker).await.unwrap().map(|claimed| claimed.attempt)
+    attempts::claim(db, worker, None).await.unwrap().map(|claimed| claimed.attempt)
 }
 
 async fn end(db: &PgPool, attempt: Attempt, outcome: &Outcome) -> bool {
@@ -157,7 +157,7 @@ fn a_plan_that_kills_its_workers_fails_in_the_end_and_handing_it_back_does_not_c
         let run = enqueue(db, plan(), Priority::Wanted).await;
         for why in [[Abandoned::HandedBack; 4], [Abandoned::WorkerDied; 4]].concat() {
             let attempt = claim_run(db, worker).await.unwrap();
-            attempts::abandon(db, attempt, why).await.unwrap();
+            attempts::abandon(db, attempt, why, None).await.unwrap();
             assert!(!end(db, attempt, &Outcome::Unlocked).await);
         }
         assert!(
@@ -171,8 +171,8 @@ fn an_abandoned_apply_is_never_queued_again_and_takes_one_late_result_of_any_tex
     with_queue(async |db, worker| {
         let run = enqueue(db, Job::Apply { plan: enqueue(db, plan(), Priority::Wanted).await }, Priority::Apply).await;
         let attempt = claim_run(db, worker).await.unwrap();
-        attempts::abandon(db, attempt, Abandoned::HandedBack).await.unwrap();
-        assert_eq!(outcome(db, run).await, Some(Outcome::Interrupted));
+        attempts::abandon(db, attempt, Abandoned::HandedBack, None).await.unwrap();
+        assert_eq!(outcome(db, run).await, Some(Outcome::Interrupted { cause: None }));
 
         let failed = |message| Outcome::Failed(Failure::new(Cause::Engine, message));
         assert!(end(db, attempt, &failed("\0 \\u0000 \\\0")).await);

@@ -13,7 +13,6 @@ mod render;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    net::TcpListener,
     sync::{Arc, Condvar, Mutex, MutexGuard},
     thread,
     time::Instant,
@@ -88,7 +87,7 @@ pub struct GitHub(Arc<Running>);
 
 impl GitHub {
     pub fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let listener = http::listener();
         let hub = Hub {
             app: auth::App::from_project(),
             repositories: Vec::new(),

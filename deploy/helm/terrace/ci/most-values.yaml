@@ -30,3 +30,10 @@ networkPolicy:
   extraEgress: [{ to: [{ podSelector: { matchLabels: { app: vault } } }] }]
 autoscaling:
   prometheusUrl: http://prometheus.monitoring:9090
+jobs:
+  pools:
+    - name: prod
+      match: prod
+      phases: [apply]
+      credentialsSecret: terrace-prod
+      serviceAccountAnnotations: { apply: { team: platform } }

@@ -1,4 +1,4 @@
-{{- if .Values.config }}
+{{- if and .Values.server.enabled (include "terrace.config" .) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -6,5 +6,5 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "terrace.labels" . | nindent 4 }}
 data:
-  config.yml: {{ toYaml .Values.config | quote }}
+  config.yml: {{ include "terrace.config" . | quote }}
 {{- end }}

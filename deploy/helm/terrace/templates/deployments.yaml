@@ -1,4 +1,6 @@
+{{- if .Values.server.enabled }}
 {{- $secret := required "existingSecret must name a Secret with DATABASE_URL and TERRACE_ENCRYPTION_KEY" .Values.existingSecret }}
+{{- $config := include "terrace.config" . }}
 {{- range $role := list "web" "worker" }}
 {{- $own := index $.Values $role }}
 {{- $worker := eq $role "worker" }}
@@ -26,7 +28,7 @@ spec:
         app.kubernetes.io/component: {{ $role }}
       annotations:
         # Terrace reads its file at start, so a new one needs new pods.
-        checksum/config: {{ toYaml $.Values.config | sha256sum | quote }}
+        checksum/config: {{ $config | sha256sum | quote }}
         prometheus.io/scrape: "true"
         prometheus.io/port: "4680"
         {{- if $worker }}
@@ -38,7 +40,8 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: {{ include "terrace.name" $ }}
-      automountServiceAccountToken: false
+      # Only workers make Jobs. Their runs cannot read the token.
+      automountServiceAccountToken: {{ and $worker (not (empty $.Values.jobs.pools)) }}
       # A Service named terrace would otherwise set variables that look like settings.
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ $own.terminationGracePeriodSeconds | default 30 | int }}
@@ -54,16 +57,10 @@ spec:
       {{- with $own.tolerations }}
       tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
-        seccompProfile:
-          type: RuntimeDefault
+      securityContext: {{- include "terrace.podSecurity" . | nindent 8 }}
       containers:
         - name: terrace
-          image: {{ printf "%s:%s" (required "image.repository must name the image" $.Values.image.repository) ($.Values.image.tag | default $.Chart.AppVersion | toString) | quote }}
+          image: {{ include "terrace.image" $ }}
           args: [serve, --role, {{ $role }}]
           envFrom:
             - secretRef:
@@ -88,7 +85,7 @@ spec:
             - name: TERRACE_CONCURRENCY
               value: {{ quote $own.concurrency }}
             {{- end }}
-            {{- if $.Values.config }}
+            {{- if $config }}
             - name: TERRACE_CONFIG
               value: /run/terrace/config.yml
             {{- end }}
@@ -123,15 +120,11 @@ spec:
                 command: [sleep, "5"]
           {{- end }}
           resources: {{- toYaml $own.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          securityContext: {{- include "terrace.containerSecurity" . | nindent 12 }}
           volumeMounts:
             - { name: cache, mountPath: /var/lib/terrace }
             - { name: tmp, mountPath: /tmp }
-            {{- if $.Values.config }}
+            {{- if $config }}
             # Not under /etc, which runs may read.
             - { name: config, mountPath: /run/terrace, readOnly: true }
             {{- end }}
@@ -141,7 +134,7 @@ spec:
       volumes:
         - { name: cache, emptyDir: {} }
         - { name: tmp, emptyDir: {} }
-        {{- if $.Values.config }}
+        {{- if $config }}
         - name: config
           configMap:
             name: {{ include "terrace.name" $ }}
@@ -149,4 +142,5 @@ spec:
         {{- with $own.volumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- end }}
 {{- end }}

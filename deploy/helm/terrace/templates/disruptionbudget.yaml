@@ -1,3 +1,4 @@
+{{- if .Values.server.enabled }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -10,3 +11,4 @@ spec:
     matchLabels:
       {{- include "terrace.selector" . | nindent 6 }}
       app.kubernetes.io/component: web
+{{- end }}

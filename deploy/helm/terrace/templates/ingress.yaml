@@ -1,4 +1,4 @@
-{{- if .Values.ingress.enabled }}
+{{- if and .Values.server.enabled .Values.ingress.enabled }}
 {{- $host := (urlParse .Values.publicUrl).hostname }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress

@@ -1,12 +1,15 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
-{{- range $role, $peers := dict "web" $policy.webFrom "worker" $policy.workerFrom }}
+{{- $roles := ternary (dict "web" $policy.webFrom "worker" $policy.workerFrom) dict .Values.server.enabled }}
+{{- if .Values.runners.enabled }}{{ $_ := set $roles "runner" list }}{{ end }}
+{{- if and .Values.server.enabled .Values.jobs.pools }}{{ $_ := set $roles "job" list }}{{ end }}
+{{- range $role, $peers := $roles }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: {{ include "terrace.name" $ }}-{{ $role }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ ternary (include "terrace.jobsNamespace" $) $.Release.Namespace (eq $role "job") }}
   labels: {{- include "terrace.labels" $ | nindent 4 }}
 spec:
   podSelector:
@@ -27,11 +30,16 @@ spec:
     - ports:
         - { port: 53, protocol: UDP }
         - { port: 53, protocol: TCP }
-    # Not every network plugin counts pods as part of an ipBlock.
+    # Not every network plugin counts pods, such as the database's or the ingress's, as part of an ipBlock.
     - to:
         - namespaceSelector: {}
       ports:
+        {{- if has $role (list "web" "worker") }}
         - { port: 5432, protocol: TCP }
+        {{- else }}
+        - { port: 443, protocol: TCP }
+        - { port: 8443, protocol: TCP }
+        {{- end }}
     - to:
         - ipBlock: { cidr: 0.0.0.0/0, except: {{ toJson $policy.deniedEgress.ipv4 }} }
         - ipBlock: { cidr: "::/0", except: {{ toJson $policy.deniedEgress.ipv6 }} }

@@ -1,3 +1,4 @@
+{{- if .Values.server.enabled }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -10,3 +11,4 @@ spec:
     app.kubernetes.io/component: web
   ports:
     - { name: http, port: 80, targetPort: http }
+{{- end }}

@@ -79,7 +79,7 @@ impl ChangeLayer {
     pub fn end_apply(&mut self, run: RunId, end: &ApplyEnd, generation: u64) {
         let mut basis = match &self.phase {
             Phase::Applying { run: own, basis }
-            | Phase::ApplyUnsuccessful { run: own, basis, outcome: Outcome::Interrupted }
+            | Phase::ApplyUnsuccessful { run: own, basis, outcome: Outcome::Interrupted { .. } }
                 if *own == run =>
             {
                 basis.clone()

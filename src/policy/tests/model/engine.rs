@@ -273,7 +273,7 @@ impl World {
             RunStage::Ended(Outcome::Applied { .. }) => "succeeds",
             RunStage::Ended(Outcome::Stale) => "is refused by the engine",
             RunStage::Ended(Outcome::Cancelled) => "is cancelled",
-            RunStage::Ended(Outcome::Interrupted) => "is interrupted",
+            RunStage::Ended(Outcome::Interrupted { .. }) => "is interrupted",
             RunStage::Ended(_) => "fails",
         };
         match task {
@@ -335,7 +335,7 @@ impl World {
         let outcome = match luck {
             _ if run.stop_wanted => Outcome::Cancelled,
             Luck::ApplyFailsEarly | Luck::ApplyFailsLate => Outcome::Failed(Failure::new(Cause::Engine, "")),
-            Luck::ApplyIsInterrupted => Outcome::Interrupted,
+            Luck::ApplyIsInterrupted => Outcome::Interrupted { cause: None },
             _ => Outcome::Applied { warnings: Vec::new() },
         };
         state.serial += 1;

@@ -245,7 +245,7 @@ fn every_other_comment() {
     let actions = [
         outcome(vec![end("app", Outcome::Applied { warnings: Vec::new() })]),
         Action::Outcome { ended: mixed, left: vec![LayerName::new("dns")], call: Vec::new() },
-        outcome(vec![end("app", Outcome::Interrupted), end("dns", Outcome::Cancelled)]),
+        outcome(vec![end("app", Outcome::Interrupted { cause: None }), end("dns", Outcome::Cancelled)]),
         outcome(vec![end("app", Outcome::Failed(Failure::new(Cause::StateNotStored, "")))]),
         Action::Call {
             rows: vec![planned("app", Status::NeedsApproval)],

@@ -94,7 +94,7 @@ fn gate_of_wait(awaits: &Awaits) -> Gate {
         Awaits::MergeThenComment | Awaits::Comment => Gate::ApplyManually,
         Awaits::Nothing => Gate::ApplyNever,
         Awaits::Layers(_) => Gate::Order,
-        Awaits::Apply(_) | Awaits::StateLock(_) => Gate::OtherApply,
+        Awaits::Apply(_) | Awaits::StateLock(_) | Awaits::Pool { .. } => Gate::OtherApply,
         Awaits::Activity => Gate::Request,
         Awaits::Pusher => Gate::PusherIsKnown,
         Awaits::MergeForEnvironment(_) | Awaits::WaitTimer { .. } => {
