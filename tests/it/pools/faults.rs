@@ -103,7 +103,8 @@ fn a_plan_that_a_proxy_finds_too_large_fails_and_says_so() {
     let mut noise = vec![0; 200_000];
     fastrand::Rng::with_seed(1).fill(&mut noise);
 
-    let pull = ALICE.opens(&world.repo([]), layer(APP, "v1") + file(&format!("{APP}/noise.bin"), noise));
+    let pull =
+        ALICE.opens(&world.deployed(layer(APP, "v1")), layer(APP, "v2") + file(&format!("{APP}/noise.bin"), noise));
 
     pull.wait_showing(APP, "failed", "too large for the server, or for a proxy");
 }

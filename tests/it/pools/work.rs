@@ -74,7 +74,7 @@ fn the_servers_secrets_are_masked_in_what_a_runner_shows_and_its_own_variables_s
     runner(&world, server.url(), "runner").spawn();
     world.backend.put("outside", secret);
 
-    let pull = planned(&world.repo([]), hcl::reader(APP, "outside"));
+    let pull = planned(&world.repo(layer(APP, "v1")), hcl::reader(APP, "outside"));
 
     assert!(pull.summary().contains("***") && !pull.summary().contains(secret), "{}", pull.summary());
     assert_eq!(world.database.count(&format!("SELECT count(*) FROM logs WHERE text LIKE '%{secret}%'")), 0);
