@@ -1,9 +1,11 @@
-//! `make bench-scale`: a large provider, a large plan and a slow refresh, beside the bare engine.
+//! `make bench-scale`: a large provider, a large plan and a slow refresh, beside the bare engine; and resource search.
 #![expect(clippy::unwrap_used, reason = "a panic is how the benchmark fails")]
 
 mod common;
 #[path = "../tests/kit/mod.rs"]
 pub mod kit;
+#[path = "at_scale/resource_search.rs"]
+mod resource_search;
 #[path = "at_scale/slow_refresh.rs"]
 mod slow_refresh;
 
@@ -128,5 +130,8 @@ fn main() {
     }
     if wants("preview") {
         slow_refresh::preview();
+    }
+    if wants("search") {
+        resource_search::search();
     }
 }

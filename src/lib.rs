@@ -13,6 +13,7 @@ pub mod policy;
 pub mod pools;
 pub mod reconcile;
 pub mod report;
+pub mod resources;
 pub mod run;
 pub mod runner;
 pub mod server;

@@ -3,6 +3,7 @@
 mod check;
 mod credentials;
 mod doctor;
+mod find;
 mod init;
 mod layers;
 mod logging;
@@ -52,6 +53,8 @@ enum Command {
     Credentials(credentials::Args),
     /// List state backups, or print one
     State(Box<state::Args>),
+    /// Say which layer manages a resource, and which change last touched it
+    Find(Box<find::Args>),
     /// Check and plan layers of the working tree, without applying anything
     Plan(plan::Args),
     /// List the engines, providers and modules that have newer versions
@@ -72,6 +75,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(*args).await,
             Self::Credentials(args) => credentials::run(args),
             Self::State(args) => state::run(*args).await,
+            Self::Find(args) => find::run(*args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Outdated(args) => outdated::run(args).await,
             Self::Completions { shell } => {

@@ -49,7 +49,7 @@ enum Command {
 pub async fn run(Args { command }: Args) -> Result<ExitCode> {
     match command {
         Command::List { repository, layer, storage } => {
-            let database = open(&storage).await?;
+            let database = Database::open_existing(&storage).await?;
             let which = Which::Named(repository.as_deref(), layer.as_deref().map(normalised));
             match store::backups::list(&database.pool, which).await?.as_slice() {
                 [] => eprintln!("There are no such state backups. One is taken after every apply."),
@@ -57,7 +57,7 @@ pub async fn run(Args { command }: Args) -> Result<ExitCode> {
             }
         }
         Command::Get { repository, layer, run, storage } => {
-            let database = open(&storage).await?;
+            let database = Database::open_existing(&storage).await?;
             let all = store::backups::list(&database.pool, Which::Named(Some(&repository), None)).await?;
             let backup = choose(&all, &repository, normalised(&layer), run.map(RunId))?;
             let state = backups::read(&database.pool, &database.keyring, backup).await?;
@@ -68,15 +68,6 @@ pub async fn run(Args { command }: Args) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Refuses to create a database: a new, empty one would say that there are no backups, just when someone needs one.
-async fn open(storage: &Storage) -> Result<Database> {
-    if !Database::exists(storage) {
-        let folder = storage.data_dir.path.display();
-        bail!("there is no database in {folder}; set DATABASE_URL or TERRACE_DATA_DIR as for the server");
-    }
-    Database::open(storage).await
 }
 
 /// Removes the `./` and the trailing slash that a shell's completion adds to a folder's name.

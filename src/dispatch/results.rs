@@ -197,7 +197,7 @@ impl Call for StoreBackup {
         let mut tx = server.db.begin().await?;
         attempts::end_backup(&mut *tx, id).await?;
         if let Some(backup) = &backup {
-            backups::save(server, &mut tx, id, backup).await?;
+            backups::save(server, &mut tx, run.claimed.repo.id, id, backup).await?;
         }
         Ok(tx.commit().await?)
     }
@@ -242,7 +242,7 @@ impl Run {
         match with {
             Sealed::Nothing => {}
             Sealed::Plan { bundle, .. } => plans::save(&mut *tx, attempt.run, bundle).await?,
-            Sealed::State(backup) => backups::save(server, &mut tx, attempt.run, backup).await?,
+            Sealed::State(backup) => backups::save(server, &mut tx, self.claimed.repo.id, attempt.run, backup).await?,
             Sealed::BackupToCome => attempts::begin_backup(&mut *tx, attempt.run).await?,
         }
         if let Job::Apply { plan } = self.claimed.spec.job {

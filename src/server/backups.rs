@@ -10,6 +10,7 @@ use object_store::{
     path::Path,
 };
 use sqlx::{PgConnection, PgPool};
+use tokio::task::spawn_blocking;
 use url::Url;
 
 use crate::{
@@ -33,18 +34,26 @@ pub fn seal(keyring: &Keyring, repo: RepoId, run: RunId, state: &[u8], errored: 
     Ok(NewBackup { size: state.len(), errored, header: keyring.current_prefix().to_vec(), sealed })
 }
 
-/// Stores a run's backup in the database, and queues its move to `state_backups`. A run's second backup is ignored.
-pub async fn save(server: &Server, tx: &mut PgConnection, run: RunId, backup: &NewBackup) -> sqlx::Result<()> {
-    match backups::insert(&mut *tx, run, backup).await? {
-        Some(id) if server.platform.state_backups.is_some() => tasks::schedule(tx, Task::MoveBackup(id)).await,
-        _ => Ok(()),
+/// Stores a run's backup in the database, has resource search read it, and queues its move to `state_backups`. A run's
+/// second backup is ignored.
+pub async fn save(
+    server: &Server,
+    tx: &mut PgConnection,
+    repo: RepoId,
+    run: RunId,
+    backup: &NewBackup,
+) -> sqlx::Result<()> {
+    let Some(id) = backups::insert(&mut *tx, run, backup).await? else { return Ok(()) };
+    if server.platform.state_backups.is_some() {
+        tasks::schedule(&mut *tx, Task::MoveBackup(id)).await?;
     }
+    tasks::schedule(tx, Task::IndexResources(repo)).await
 }
 
 /// The state in a backup, as the engine wrote it.
 pub async fn read(db: &PgPool, keyring: &Keyring, backup: &Backup) -> Result<Vec<u8>> {
     let (compressed, _) = fetch_and_decrypt(db, keyring, backup).await?;
-    Ok(zstd::decode_all(&*compressed)?)
+    Ok(spawn_blocking(move || zstd::decode_all(&*compressed)).await??)
 }
 
 /// Moves a backup from the database to `state_backups`, unless it was moved or deleted meanwhile.

@@ -37,6 +37,16 @@ impl Database {
         storage.database_url.get().is_some() || storage.data_dir.path.join(PRIVATE_FOLDER).exists()
     }
 
+    /// Refuses to create a database. A new, empty one would say that there is no backup or no such resource, just when
+    /// someone needs the true answer.
+    pub async fn open_existing(storage: &Storage) -> anyhow::Result<Self> {
+        if !Self::exists(storage) {
+            let folder = storage.data_dir.path.display();
+            bail!("there is no database in {folder}; set DATABASE_URL or TERRACE_DATA_DIR as for the server");
+        }
+        Self::open(storage).await
+    }
+
     /// Connects to `DATABASE_URL`, or to the private PostgreSQL, which is started if need be.
     pub async fn open(storage: &Storage) -> anyhow::Result<Self> {
         Self::open_with_lease(storage, COMMAND_LEASE).await

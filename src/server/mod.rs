@@ -9,6 +9,7 @@ mod database;
 pub mod oidc;
 pub(crate) mod outage;
 mod postgres;
+pub mod resource_index;
 pub mod wakeups;
 
 use std::{

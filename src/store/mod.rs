@@ -31,6 +31,8 @@ pub mod publishing;
 pub mod pushes;
 pub mod recovery;
 pub mod repos;
+pub mod resource_index;
+pub mod resources;
 pub mod retention;
 pub mod runs;
 pub mod secrets;

@@ -20,6 +20,8 @@ pub enum Task {
     Notify(i64),
     /// Moves the state backup with this id from the database to the object store.
     MoveBackup(i64),
+    /// Brings resource search up to the repository's newest state backups.
+    IndexResources(RepoId),
     /// Fetches the webhook deliveries that never arrived.
     RecoverDeliveries,
     /// Asks GitHub which repositories the App is installed on.
@@ -38,6 +40,7 @@ pub enum Kind {
     Publish,
     Notify,
     MoveBackup,
+    IndexResources,
     #[sqlx(rename = "recover")]
     RecoverDeliveries,
     #[sqlx(rename = "survey")]
@@ -59,6 +62,7 @@ impl Task {
             Self::Publish(ChangeId(id)) => (Kind::Publish, id),
             Self::Notify(id) => (Kind::Notify, id),
             Self::MoveBackup(id) => (Kind::MoveBackup, id),
+            Self::IndexResources(RepoId(id)) => (Kind::IndexResources, id),
             Self::RecoverDeliveries => (Kind::RecoverDeliveries, 0),
             Self::SyncInstallations => (Kind::SyncInstallations, 0),
             Self::SyncPools => (Kind::SyncPools, 0),
@@ -72,6 +76,7 @@ impl Task {
             Kind::Publish => Self::Publish(ChangeId(subject)),
             Kind::Notify => Self::Notify(subject),
             Kind::MoveBackup => Self::MoveBackup(subject),
+            Kind::IndexResources => Self::IndexResources(RepoId(subject)),
             Kind::RecoverDeliveries => Self::RecoverDeliveries,
             Kind::SyncInstallations => Self::SyncInstallations,
             Kind::SyncPools => Self::SyncPools,

@@ -17,6 +17,7 @@ use crate::{
     server::{
         Server, backups,
         outage::{backoff, retry_after},
+        resource_index,
         wakeups::{POLL, RETRY, wait_for_work},
     },
     store::{
@@ -26,11 +27,12 @@ use crate::{
 };
 
 /// How many tasks of each kind a worker does at once. Each kind has its own slots, so no kind can starve another.
-const SLOTS: [(Kind, usize); 8] = [
+const SLOTS: [(Kind, usize); 9] = [
     (Kind::Reconcile, 4),
     (Kind::Publish, 6),
     (Kind::Notify, 4),
     (Kind::MoveBackup, 2),
+    (Kind::IndexResources, 2),
     (Kind::RecoverDeliveries, 1),
     (Kind::SyncInstallations, 1),
     (Kind::SyncPools, 1),
@@ -169,6 +171,7 @@ async fn handle(server: &Server, claim: &Claim) -> Result<()> {
         Task::Publish(_) => report::publish(server, claim).await,
         Task::Notify(_) => report::notify(server, claim).await,
         Task::MoveBackup(id) => backups::move_to_store(server, id).await,
+        Task::IndexResources(repo) => resource_index::update(server, repo).await,
         Task::RecoverDeliveries => recover::lost_deliveries(server).await,
         Task::SyncInstallations => reconcile::sync_installations(server).await,
         Task::SyncPools => pools::sync(server).await,
@@ -182,6 +185,6 @@ fn interval(server: &Server, task: Task) -> Option<Duration> {
         Task::RecoverDeliveries | Task::SyncPools => Some(server.settings.sweep),
         Task::SyncInstallations => Some(server.settings.survey),
         Task::Cleanup => Some(cleanup::EVERY),
-        Task::Reconcile(_) | Task::Publish(_) | Task::Notify(_) | Task::MoveBackup(_) => None,
+        Task::Reconcile(_) | Task::Publish(_) | Task::Notify(_) | Task::MoveBackup(_) | Task::IndexResources(_) => None,
     }
 }

@@ -19,6 +19,7 @@ mod notifications;
 mod pools;
 mod public_repositories;
 mod publishing;
+mod resource_search;
 mod runs;
 mod soak;
 mod upgrades;

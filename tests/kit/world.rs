@@ -160,7 +160,7 @@ impl World {
                 AND repo_id IN (SELECT id FROM repos WHERE installed)) +
             (SELECT count(*) FROM tasks WHERE kind = 'publish' AND wake_at < now() + interval '20 seconds') +
             (SELECT count(*) FROM tasks WHERE kind IN ('reconcile', 'publish') AND (wanted > done OR failures > 0)) +
-            (SELECT count(*) FROM tasks WHERE kind = 'survey' AND wanted > done AND failures = 0) AS work,
+            (SELECT count(*) FROM tasks WHERE kind IN ('survey', 'index_resources') AND wanted > done AND failures = 0) AS work,
             (SELECT count(*) FROM runs WHERE state <> 'ended'
                 OR backing_up AND worker_id IN (SELECT id FROM workers WHERE alive_until > now())) AS runs";
         let delivered = self.github.quiet_after();

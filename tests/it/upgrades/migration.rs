@@ -17,8 +17,8 @@ use crate::kit::{postgres::Database, wait::block_on};
 /// Each line is a column and one value that it held. Together they have every field and variant that the tests wrote.
 const STORED: &str = include_str!("stored-by-0.1.0.txt");
 /// One repository, in which `app` reads `base`, and the apply of `base` ended while `.terrace.yml` was broken.
-const OUTPUTS_NOT_PASSED_ON: &str = include_str!("outputs-not-passed-on.sql");
-const SCHEMA_OF_RELEASE: i64 = 7;
+pub const OUTPUTS_NOT_PASSED_ON: &str = include_str!("outputs-not-passed-on.sql");
+pub const SCHEMA_OF_RELEASE: i64 = 7;
 
 fn database_of_release() -> Database {
     let database = Database::create();

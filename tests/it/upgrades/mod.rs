@@ -1,6 +1,7 @@
 //! What an earlier release stored opens whole in this one.
 
 mod migration;
+mod resource_search;
 
 use terrace::{
     common::ids::{Digest, LayerName},
