@@ -14,6 +14,8 @@ use crate::{
 #[derive(Deserialize)]
 struct PullBody {
     number: IssueNumber,
+    #[serde(default)]
+    title: String,
     /// None if the account is deleted.
     user: Option<Account>,
     #[serde(default)]
@@ -109,6 +111,8 @@ impl PullBody {
             assignees: self.assignees,
             stacked_on: Some(self.base.branch).filter(|branch| *branch != base),
             pull: Pull {
+                // PostgreSQL cannot store a NUL.
+                title: self.title.replace('\0', ""),
                 author,
                 state: match self.merged_at {
                     // GitHub credits an auto-merge to whoever enabled it, which may have been several pushes ago.

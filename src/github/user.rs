@@ -38,10 +38,21 @@ struct Permissions {
 /// On what grounds someone can read a repository.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// They were let into a private repository, or can write to a public one.
-    Member,
+    Writer,
+    /// They were let into a private repository, and cannot write to it.
+    Reader,
     /// The repository is public, and they cannot write to it.
     Public,
+}
+
+impl RepoBody {
+    fn access(&self) -> Access {
+        match &self.permissions {
+            Some(Permissions { push: true }) => Access::Writer,
+            _ if self.private => Access::Reader,
+            _ => Access::Public,
+        }
+    }
 }
 
 impl App {
@@ -95,10 +106,10 @@ impl SignIn<'_> {
 
 impl UserClient {
     /// None for a valid token that is no person's, such as a workflow's.
-    pub async fn login(&self) -> Result<Option<String>> {
+    pub async fn person(&self) -> Result<Option<Person>> {
         match self.0.get::<Person>("/user").await {
             Err(Error::Forbidden { .. }) => Ok(None),
-            person => Ok(Some(person?.login)),
+            person => person.map(Some),
         }
     }
 
@@ -108,8 +119,7 @@ impl UserClient {
             Err(error) if is_denial(&error) => return Ok(None),
             found => found?,
         };
-        let is_writer = found.permissions.is_some_and(|permissions| permissions.push);
-        Ok((found.id == repo.id).then_some(if found.private || is_writer { Access::Member } else { Access::Public }))
+        Ok((found.id == repo.id).then(|| found.access()))
     }
 
     /// Whether the token can read the repository's code. A token that may only read issues, say, has `access` too.
@@ -120,15 +130,17 @@ impl UserClient {
         }
     }
 
-    /// The App's repositories that the person has access to. This works only with a token from [`SignIn`].
-    pub async fn repositories(&self) -> Result<Vec<RepoId>> {
+    /// The App's repositories that the person has access to, each with that access if the list gives it. This works
+    /// only with a token from [`SignIn`].
+    pub async fn repositories(&self) -> Result<Vec<(RepoId, Option<Access>)>> {
         let installations: Vec<InstallationInfo> = self.0.get_all("/user/installations", Some("installations")).await?;
-        let mut ids = Vec::new();
+        let mut found = Vec::new();
         for installation in installations.iter().filter(|installation| installation.suspended_at.is_none()) {
             let route = format!("/user/installations/{}/repositories", installation.id);
-            ids.extend(self.0.get_all::<RepoBody>(&route, Some("repositories")).await?.iter().map(|repo| repo.id));
+            let listed = self.0.get_all::<RepoBody>(&route, Some("repositories")).await?;
+            found.extend(listed.iter().map(|repo| (repo.id, repo.permissions.is_some().then(|| repo.access()))));
         }
-        Ok(ids)
+        Ok(found)
     }
 }
 

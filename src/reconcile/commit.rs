@@ -60,6 +60,9 @@ impl Reconciler<'_> {
         if !edited.is_empty() {
             store::layers::save(&mut **tx, repo, &edited).await?;
         }
+        if edited.iter().any(|(_, record)| matches!(record.pending(), Some(ChangeKey::Push(_)))) {
+            store::history::note_pushers(&mut **tx, repo).await?;
+        }
         Ok(version)
     }
 

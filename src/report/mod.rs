@@ -7,6 +7,6 @@ mod once;
 mod pace;
 pub mod public;
 mod publish;
-mod render;
+pub(crate) mod render;
 
 pub use self::{notify::notify, publish::publish, render::counts};

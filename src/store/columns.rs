@@ -9,10 +9,12 @@ use sqlx::{
     types::Json,
 };
 
-use super::{changes::CachedFacts, check_runs::Written, notifications::Message, publishing::Pace};
+use super::{
+    changes::CachedFacts, check_runs::Written, history::ChangeLabel, notifications::Message, publishing::Pace,
+};
 use crate::{
     common::ids::{Oid, Person},
-    policy::{Action, Change, ChangeKey, Checks, CommandComment, LayerRecord, RepoState, Report, Row},
+    policy::{Action, Change, ChangeKey, Checks, CommandComment, LayerRecord, RepoState, Report},
     run::{Counts, Outcome, PlanSummary, RunSpec, StateLock},
 };
 
@@ -57,6 +59,7 @@ stored_as_json! {
     Action,
     CachedFacts,
     Change,
+    ChangeLabel,
     Checks,
     Counts,
     LayerRecord,
@@ -66,7 +69,6 @@ stored_as_json! {
     Person,
     PlanSummary,
     Report,
-    Row,
     RunSpec,
     CommandComment,
     RepoState,

@@ -19,11 +19,11 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     http::{HeaderName, HeaderValue, StatusCode, header},
-    middleware::map_response,
+    middleware::{from_fn, map_response},
     response::Response,
     routing::{get, post},
 };
-use tower_http::{catch_panic::CatchPanicLayer, timeout::TimeoutLayer};
+use tower_http::{catch_panic::CatchPanicLayer, normalize_path::NormalizePath, timeout::TimeoutLayer};
 
 use self::{inbox::Inbox, refusal::Refusal, viewer::Viewer};
 pub use self::{listen::serve, setup::link as setup_link};
@@ -66,17 +66,18 @@ pub fn routes(dispatcher: &Arc<Dispatcher>, role: Role) -> Router {
         .route("/metrics", get(probes::metrics));
     if role != Role::Worker {
         let webhook = post(webhook::receive).with_state((server.clone(), Inbox::open(server.db.clone())));
-        routes = routes.route("/webhook", webhook).merge(oidc::routes()).merge(site(server));
+        routes = routes.route("/webhook", webhook).merge(oidc::routes());
+        routes = routes.fallback_service(NormalizePath::trim_trailing_slash(site(server)));
     }
     routes = routes.layer(TimeoutLayer::with_status_code(StatusCode::SERVICE_UNAVAILABLE, REQUEST_TIMEOUT));
     if role != Role::Worker {
         // These come after the timeout, since a call may carry a large file or wait for a fetch.
         routes = routes.merge(runners::routes(dispatcher));
     }
-    routes.layer(CatchPanicLayer::new()).with_state(server.clone())
+    routes.layer(CatchPanicLayer::new()).layer(from_fn(refusal::api_errors_as_json)).with_state(server.clone())
 }
 
-fn site(server: &Arc<Server>) -> Router<Arc<Server>> {
+fn site(server: &Arc<Server>) -> Router {
     pages::routes()
         .route("/setup", get(setup::page))
         .route("/setup/callback", get(setup::finish))

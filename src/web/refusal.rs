@@ -2,11 +2,14 @@
 
 use axum::{
     Json,
-    http::{StatusCode, header},
+    extract::Request,
+    http::{HeaderValue, StatusCode, header},
+    middleware::Next,
     response::{IntoResponse, Response},
 };
 use maud::html;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::pages;
 use crate::github;
@@ -60,14 +63,40 @@ impl Refusal {
             }
         }
     }
+}
 
-    /// Middleware for the API: replaces a refusal's HTML page with JSON.
-    pub async fn into_json(mut response: Response) -> Response {
-        let Some(refusal) = response.extensions_mut().remove::<Self>() else { return response };
-        let (status, _, message) = refusal.status_and_text();
-        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, Json(json!({ "message": message }))).into_response()
+/// The body of every error.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
+pub struct ErrorBody {
+    /// What happened, and what to do.
+    message: String,
+}
+
+/// Middleware that gives every error below `/api` a JSON body, also those that no handler of Terrace's wrote.
+pub async fn api_errors_as_json(request: Request, next: Next) -> Response {
+    let is_api = request.uri().path().split('/').find(|segment| !segment.is_empty()) == Some("api");
+    let response = next.run(request).await;
+    if !is_api || response.status() < StatusCode::BAD_REQUEST {
+        return response;
     }
+    let (mut head, _) = response.into_parts();
+    let refusal = head.extensions.remove::<Refusal>();
+    let message = match (&refusal, head.status) {
+        (Some(refusal), _) => refusal.status_and_text().2,
+        (_, StatusCode::METHOD_NOT_ALLOWED) => "This API only reads, so use GET. Approvals and commands are on GitHub.",
+        (_, StatusCode::SERVICE_UNAVAILABLE) => "The request took too long. Try again shortly.",
+        (_, status) if status.is_client_error() => {
+            "The path or a parameter is not valid. /api/v1/openapi.json describes them."
+        }
+        _ => "Terrace failed to answer. Its log says why.",
+    };
+    head.headers.remove(header::CONTENT_TYPE);
+    head.headers.remove(header::CONTENT_LENGTH);
+    if head.status == StatusCode::UNAUTHORIZED {
+        head.headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    (head, Json(ErrorBody { message: message.to_owned() })).into_response()
 }
 
 impl IntoResponse for Refusal {
@@ -76,7 +105,7 @@ impl IntoResponse for Refusal {
         let body = html! {
             @match &self {
                 Self::SignIn { link } => {
-                    p { "See what is applied, waiting, locked or drifting in the repositories that you can read." }
+                    p { "See what waits for you, what has failed and what was applied, in the repositories that you can read." }
                     a.button.primary href=(link) { "Sign in with GitHub" }
                 }
                 Self::NotFound | Self::SignInFailed => { p { (message) } a.button href="/" { "Start again" } }

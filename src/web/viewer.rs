@@ -2,7 +2,7 @@
 //! repository through `Viewer`, so none can skip the check.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
@@ -19,7 +19,7 @@ use super::{
     views::{Scope, Shown},
 };
 use crate::{
-    common::ids::{Digest, Repo, RepoId, RunId},
+    common::ids::{Digest, Person, Repo, RepoId, RunId},
     github::{self, Access, UserClient},
     server::Server,
     store,
@@ -35,7 +35,7 @@ pub struct Accounts(Mutex<HashMap<Digest, Arc<Account>>>);
 
 struct Account {
     since: Instant,
-    login: Option<String>,
+    person: Option<Person>,
     github: UserClient,
     readable: Mutex<HashMap<RepoId, Access>>,
 }
@@ -75,8 +75,9 @@ impl FromRequestParts<Arc<Site>> for Viewer {
 }
 
 impl Viewer {
-    pub fn login(&self) -> Option<&str> {
-        self.account.login.as_deref()
+    /// None for a token that is no person's, such as a workflow's.
+    pub fn person(&self) -> Option<&Person> {
+        self.account.person.as_ref()
     }
 
     pub async fn repo(&self, (owner, name): &(String, String)) -> Result<Scope, Refusal> {
@@ -87,7 +88,7 @@ impl Viewer {
     pub async fn run(&self, id: &str) -> Result<(Scope, RunId, Shown), Refusal> {
         let (db, id) = (&self.server.db, RunId(id.parse().map_err(|_| Refusal::NotFound)?));
         let scope = self.authorize(store::history::repo_of(db, id).await?).await?;
-        let is_whole = scope.access == Access::Member || store::history::has_public_plans(db, id).await?;
+        let is_whole = scope.access != Access::Public || store::history::has_public_plans(db, id).await?;
         Ok((scope, id, if is_whole { Shown::Whole } else { Shown::WithoutValues }))
     }
 
@@ -100,23 +101,26 @@ impl Viewer {
     }
 
     /// The repositories that the viewer may read.
-    pub async fn repos(&self) -> Result<Vec<RepoId>, Refusal> {
-        let installed = store::overview::installed(&self.server.db).await?;
-        if self.method == AuthMethod::Session {
-            let theirs: HashSet<_> = self.account.github.repositories().await?.into_iter().collect();
-            return Ok(installed.iter().map(|repo| repo.id).filter(|id| theirs.contains(id)).collect());
-        }
+    pub async fn repos(&self) -> Result<Vec<Scope>, Refusal> {
+        let mut repos = store::overview::installed(&self.server.db).await?;
         // GitHub lists the App's repositories only for a session's token, so for other tokens each repository is
         // checked.
-        let check = |repo: Repo| async move { self.access(&repo).await.map(|access| access.map(|_| repo.id)) };
-        let readable: Vec<_> = stream::iter(installed).map(check).buffered(CHECKS_AT_ONCE).try_collect().await?;
+        if self.method == AuthMethod::Session {
+            let theirs: HashMap<_, _> = self.account.github.repositories().await?.into_iter().collect();
+            repos.retain(|repo| theirs.contains_key(&repo.id));
+            lock(&self.account.readable).extend(theirs.into_iter().filter_map(|(id, access)| Some((id, access?))));
+        }
+        let checks = stream::iter(repos).map(|repo| self.scope(repo)).buffered(CHECKS_AT_ONCE);
+        let readable: Vec<_> = checks.try_collect().await?;
         Ok(readable.into_iter().flatten().collect())
     }
 
     async fn authorize(&self, repo: Option<Repo>) -> Result<Scope, Refusal> {
-        let repo = repo.ok_or(Refusal::NotFound)?;
-        let access = self.access(&repo).await?.ok_or(Refusal::NotFound)?;
-        Ok(Scope { server: self.server.clone(), repo, access })
+        self.scope(repo.ok_or(Refusal::NotFound)?).await?.ok_or(Refusal::NotFound)
+    }
+
+    async fn scope(&self, repo: Repo) -> github::Result<Option<Scope>> {
+        Ok(self.access(&repo).await?.map(|access| Scope { server: self.server.clone(), repo, access }))
     }
 
     /// None if the viewer may not read the repository.
@@ -142,7 +146,7 @@ impl Accounts {
             return Ok(account.clone());
         }
         let github = app.user(token);
-        let account = Arc::new(Account { since, login: github.login().await?, github, readable: Mutex::default() });
+        let account = Arc::new(Account { since, person: github.person().await?, github, readable: Mutex::default() });
         let mut accounts = lock(&self.0);
         accounts.retain(|_, account| fresh(account));
         accounts.insert(key, account.clone());

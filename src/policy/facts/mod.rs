@@ -79,6 +79,9 @@ pub enum Freshness {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pull {
+    /// Only the dashboard shows it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub title: String,
     pub author: Person,
     pub state: PullState,
     pub draft: bool,

@@ -4,18 +4,18 @@
 pub mod checks;
 pub mod comments;
 mod edits;
-mod go_ahead;
+pub mod go_ahead;
 mod losses;
 mod markdown;
 pub mod notices;
 mod replies;
 mod section;
-mod steps;
+pub mod steps;
 pub mod summary;
 mod table;
 #[cfg(test)]
 pub(super) mod tests;
-mod words;
+pub mod words;
 
 pub use self::words::counts;
 use crate::common::ids::RunId;

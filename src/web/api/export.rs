@@ -12,9 +12,12 @@ use axum::{
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::RepoPath;
-use crate::web::{
-    Refusal, Viewer,
-    views::{Listed, Listing, Log},
+use crate::{
+    store::history::Window,
+    web::{
+        Refusal, Viewer,
+        views::{Listed, Listing, Log},
+    },
 };
 
 pub async fn csv<T: Listed>(viewer: Viewer, Path(name): RepoPath, uri: Uri) -> Result<Response, Refusal> {
@@ -53,15 +56,18 @@ async fn pages<T: Listed>(
     name: &(String, String),
     uri: &Uri,
 ) -> Result<impl Stream<Item = io::Result<Vec<T>>> + use<T>, Refusal> {
-    let (scope, listing) = (viewer.repo(name).await?, Listing::of::<T>(uri)?.for_export());
-    let first = T::fetch(&scope, &listing).await?;
-    let pages = stream::try_unfold((scope, listing, first), |(scope, mut listing, page)| async move {
-        let Some(last) = page.last().map(T::position) else { return Ok(None) };
-        listing.before = Some(last);
-        let next = T::fetch(&scope, &listing).await?;
-        Ok(Some((page, (scope, listing, next))))
+    let (scope, listing) = (viewer.repo(name).await?, Listing::of::<T>(uri)?);
+    let (filter, window) = (T::filter(&scope, &listing).await?, listing.window_for_export());
+    let first = T::fetch(&scope, &filter, window).await?;
+    let pages = stream::try_unfold((scope, filter, first), move |(scope, filter, page)| async move {
+        let Some(before) = page.last().map(T::position) else { return Ok(None) };
+        let next = T::fetch(&scope, &filter, Window { before, ..window }).await?;
+        Ok(Some((page, (scope, filter, next))))
     });
-    Ok(pages.map_err(|_: Refusal| io::Error::other("the export was cut short")))
+    Ok(pages.map_err(|error: sqlx::Error| {
+        tracing::error!("an export was cut short: {error}");
+        io::Error::other("the export was cut short")
+    }))
 }
 
 fn file<T: Listed>(extension: &str, media_type: &str, body: Body) -> Response {

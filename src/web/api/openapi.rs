@@ -3,15 +3,35 @@
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use crate::web::views::{AuditEntry, Listed, Log, Overview, Page, Repository, Run, RunDetails};
+use crate::web::{
+    refusal::ErrorBody,
+    views::{
+        Apply, Attention, AuditEntry, LayerDetails, Listed, Log, Overview, Page, Pool, Repository, ResourceQuery, Run,
+        RunDetails, SearchResults,
+    },
+};
 
 pub fn description() -> Value {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut api = Api { schemas: settings.for_serialize().into_generator(), paths: Map::new() };
+    api.json::<Attention>("/attention", "What waits, has gone wrong, is running, or is locked or frozen", &[]);
+    api.json::<Vec<Pool>>("/pools", "The pools that serve your repositories, with their runners and queues", &[]);
+    let search = [&[("q", "A resource's address, type, name or cloud id, or a part of one.")], ResourceQuery::PAGING];
+    api.json::<SearchResults>(
+        "/resources",
+        "The live resources that match, in all your repositories",
+        &search.concat(),
+    );
     api.json::<Vec<Repository>>("/repos", "The repositories that you can read", &[]);
     api.json::<Overview>("/repos/{owner}/{name}", "A repository's layers", &[]);
+    api.json::<LayerDetails>(
+        "/repos/{owner}/{name}/layers/{layer}",
+        "A layer, by its name or its `state`",
+        ResourceQuery::PAGING,
+    );
     api.list::<Run>("run history");
+    api.list::<Apply>("list of applies");
     api.list::<AuditEntry>("audit trail");
     api.json::<RunDetails>("/runs/{id}", "A run, with its plan, checks and approvals", &[]);
     api.json::<Log>("/runs/{id}/log", "The next part of a run's log", &[("after", "The `position` of the last part.")]);
@@ -59,15 +79,18 @@ impl Api {
             .chain(
                 query
                     .iter()
-                    .map(|(name, about)| json!({ "name": name, "in": "query", "description": about, "schema": text })),
+                    .map(|(name, about)| json!({ "name": name, "in": "query", "required": *name == "q", "description": about, "schema": text })),
             )
             .collect();
+        let error = self.schemas.subschema_for::<ErrorBody>();
+        let error =
+            |about: &str| json!({ "description": about, "content": { "application/json": { "schema": error } } });
         let responses = json!({
             "200": { "description": summary, "content": { media_type: { "schema": schema } } },
-            "400": { "description": "A parameter is unknown or not valid" },
-            "401": { "description": "The token is missing, or GitHub does not accept it" },
-            "404": { "description": "It does not exist, or you cannot read its repository" },
-            "503": { "description": "GitHub or the database cannot be reached" },
+            "400": error("A value is not valid or names nothing known. The message lists the choices"),
+            "401": error("The token is missing, or GitHub does not accept it"),
+            "404": error("It does not exist, or you cannot read its repository"),
+            "503": error("GitHub or the database cannot be reached"),
         });
         let operation = json!({ "summary": summary, "parameters": parameters, "responses": responses });
         self.paths.insert(path.to_owned(), json!({ "get": operation }));

@@ -6,18 +6,15 @@ use std::collections::{BTreeSet, HashMap};
 use maud::{Markup, html};
 use petgraph::{algo::toposort, graph::DiGraph};
 
-use super::{
-    layers::{Environments, history_path},
-    parts,
-};
-use crate::web::views::{Layer, Scope};
+use super::{layers::Environments, parts};
+use crate::web::views::{Condition, Layer, Scope};
 
 /// With more layers than this, a drawing is no help.
 const MAX_LAYERS: usize = 150;
 const MAX_LABEL: usize = 28;
 /// The width of a character. This and the following sizes are in pixels.
 const CHARACTER: usize = 7;
-const HEIGHT: usize = 30;
+const HEIGHT: usize = 42;
 const GAP_ACROSS: usize = 40;
 const GAP_DOWN: usize = 10;
 const LANE_PADDING: usize = 12;
@@ -80,17 +77,31 @@ pub fn draw(scope: &Scope, environments: &Environments<'_>) -> Markup {
                     path.arrow d=(format!("M{x1} {y1}H{bend}C{0} {y1} {0} {y2} {1} {y2}H{x2}", bend + GAP_ACROSS / 2 - 4, x2 - 6)) {}
                 }
                 @for ((layer, (x, y)), label) in layers.iter().zip(corners).zip(labels) {
-                    @let condition = parts::condition(layer.condition);
-                    a href=(history_path(scope, &layer.state)) class=(parts::tone(condition)) {
-                        title { (layer.name) ": " (condition) }
-                        rect x=(x) y=(y) width=(node_width) height=(HEIGHT) rx="7" {}
-                        circle cx=(x + 13) cy=(y + HEIGHT / 2) r="4" {}
-                        text x=(x + 24) y=(y + HEIGHT / 2) { (label) }
+                    @let marks = marks(layer);
+                    a href=(parts::layer_path(&scope.repo.full_name, &layer.state)) class=(parts::tone(marks[0])) {
+                        title { (layer.name) ": " (marks.join(", ")) }
+                        rect.frozen[layer.frozen.is_some()].failed[marks[0] == "failed"] x=(x) y=(y) width=(node_width) height=(HEIGHT) rx="7" {}
+                        text x=(x + 12) y=(y + 14) { (label) }
+                        text.marks x=(x + 12) y=(y + 30) { (marks.join(", ")) }
                     }
                 }
             }
         }
     }
+}
+
+/// The words under a layer's name, the most pressing first. There is always one.
+fn marks(layer: &Layer) -> Vec<&'static str> {
+    let any = |statuses: &[&str]| layer.changes.iter().any(|open| statuses.contains(&open.status.as_str()));
+    let is_at_rest = matches!(layer.condition, Condition::Applied | Condition::Unchanged);
+    let marks = [
+        (any(&["failed", "apply failed", "interrupted"]), "failed"),
+        (layer.frozen.is_some(), "frozen"),
+        (!is_at_rest, parts::condition(layer.condition)),
+        (any(&["needs approval", "blocked", "waiting", "ready", "queued"]), "waiting"),
+    ];
+    let marks: Vec<_> = marks.into_iter().filter(|(holds, _)| *holds).map(|(_, word)| word).collect();
+    if marks.is_empty() { vec![parts::condition(layer.condition)] } else { marks }
 }
 
 struct Layout {
@@ -111,7 +122,8 @@ impl Layout {
         let widest = |texts: &[String]| texts.iter().map(|text| text.chars().count()).max().unwrap_or(0) * CHARACTER;
         let labels: Vec<_> = layers.iter().map(|layer| shortened(label(layer))).collect();
         let left = widest(&layers.iter().map(|layer| lane_name(layer)).collect::<Vec<_>>()) * 4 / 3 + 2;
-        let node_width = widest(&labels) + 40;
+        let marks: Vec<_> = layers.iter().map(|layer| marks(layer).join(", ")).collect();
+        let node_width = widest(&labels).max(widest(&marks)) + 26;
 
         let (mut lanes, mut corners, mut height) = (Vec::new(), Vec::new(), 0);
         for lane in layers.chunk_by(|a, b| a.environment == b.environment) {

@@ -1,4 +1,4 @@
-//! The dashboard's list of repositories, and the page of one repository's layers.
+//! The page of one repository's layers.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::{Frame, Tab, graph, parts};
 use crate::web::{
     Refusal, Viewer,
     api::RepoPath,
-    views::{Condition, Layer, Overview, Repository, Scope},
+    views::{Condition, Layer, Overview, Scope},
 };
 
 /// Environments are shown in the order in which changes usually reach them. Any other name comes in the middle.
@@ -18,34 +18,6 @@ const LATE: [&str; 4] = ["preprod", "prod", "prd", "production"];
 const CHANGES_SHOWN: usize = 4;
 
 pub type Environments<'a> = Vec<(Option<&'a str>, Vec<&'a Layer>)>;
-
-pub async fn repositories(viewer: Viewer) -> Result<Markup, Refusal> {
-    let repos = Repository::all(&viewer).await?;
-    let rows = html! {
-        @for repo in &repos {
-            @let flags = [(repo.pending, "pending"), (repo.locked, "locked"), (repo.drifting, "drifting")];
-            tr {
-                th scope="row" { a href={ "/repos/" (repo.name) } { (repo.name) } }
-                td.quiet { (repo.layers) (if repo.layers == 1 { " layer" } else { " layers" }) }
-                td {
-                    @for (count, word) in flags.iter().filter(|(count, _)| *count > 0) {
-                        span class={ "badge " (parts::tone(word)) } { (count) " " (word) } " "
-                    }
-                    @if repo.frozen { (parts::badge("frozen")) }
-                    @else if flags.iter().all(|(count, _)| *count == 0) { span.badge.good { "up to date" } }
-                }
-            }
-        }
-    };
-    Ok(Frame { viewer: &viewer, title: "Repositories", within: None }.around(html! {
-        h1 { "Repositories" }
-        @if repos.is_empty() {
-            (parts::empty("No repositories yet", "Those that the App is installed on, and that you can read, appear here."))
-        } @else {
-            (parts::table("repos", &["Repository", "Layers", "Condition"], rows))
-        }
-    }))
-}
 
 pub async fn overview(viewer: Viewer, Path(name): RepoPath) -> Result<Markup, Refusal> {
     let scope = viewer.repo(&name).await?;
@@ -67,10 +39,6 @@ pub async fn overview(viewer: Viewer, Path(name): RepoPath) -> Result<Markup, Re
             }
         }
     }))
-}
-
-pub fn history_path(scope: &Scope, state: &str) -> String {
-    format!("{}/runs?state={state}", scope.path())
 }
 
 fn by_environment(layers: &[Layer]) -> Environments<'_> {
@@ -105,12 +73,18 @@ fn row(scope: &Scope, layer: &Layer) -> Markup {
     html! {
         tr {
             th scope="row" {
-                a href=(history_path(scope, &layer.state)) { (layer.name) }
+                a href=(parts::layer_path(&scope.repo.full_name, &layer.state)) { (layer.name) }
                 @if !layer.after.is_empty() { span.for-readers { ", after " (layer.after.join(", ")) } }
             }
             td {
                 (parts::badge(parts::condition(layer.condition)))
-                @if let Some(holder) = &layer.locked_by { span.quiet { " by " } (parts::change(holder)) }
+                @if let Some(holder) = &layer.locked_by {
+                    // The holder's title and author need not be in one row twice.
+                    @match holder.number.filter(|_| layer.changes.iter().take(CHANGES_SHOWN).any(|open| open.change == *holder)) {
+                        Some(number) => span.quiet { " by #" (number) },
+                        None => small { "by " (parts::change(holder)) },
+                    }
+                }
                 @if let Some(freeze) = &layer.frozen { " " (parts::badge("frozen")) small { (freeze.by) ": " (freeze.reason) } }
             }
             td {
@@ -120,7 +94,7 @@ fn row(scope: &Scope, layer: &Layer) -> Markup {
             }
             td {
                 @for open in layer.changes.iter().take(CHANGES_SHOWN) {
-                    .open { (parts::change(&open.change)) " " span class=(parts::tone(&open.status)) { (open.status) } }
+                    .open { (parts::change(&open.change)) " " (parts::badge(&open.status)) }
                 }
                 @if layer.changes.len() > CHANGES_SHOWN { small { "and " (layer.changes.len() - CHANGES_SHOWN) " more" } }
             }

@@ -4,8 +4,13 @@
 mod assets;
 mod graph;
 mod history;
+mod home;
+mod layer;
 mod layers;
+mod markdown;
 mod parts;
+mod pools;
+mod resources;
 mod run;
 
 use std::sync::Arc;
@@ -17,9 +22,13 @@ use super::{Site, Viewer, views::Scope};
 
 pub fn routes() -> Router<Arc<Site>> {
     Router::new()
-        .route("/", get(layers::repositories))
+        .route("/", get(home::page))
+        .route("/resources", get(resources::page))
+        .route("/pools", get(pools::page))
         .route("/repos/{owner}/{name}", get(layers::overview))
         .route("/repos/{owner}/{name}/runs", get(history::runs))
+        .route("/repos/{owner}/{name}/layers/{*layer}", get(layer::page))
+        .route("/repos/{owner}/{name}/applies", get(history::applies))
         .route("/repos/{owner}/{name}/audit", get(history::audit))
         .route("/runs/{id}", get(run::page))
         .merge(assets::routes())
@@ -34,6 +43,7 @@ pub fn notice(title: &str, body: Markup) -> Markup {
 enum Tab {
     Layers,
     Runs,
+    Applies,
     Audit,
 }
 
@@ -50,15 +60,21 @@ impl Frame<'_> {
     }
 
     fn with_head(self, head: Markup, content: Markup) -> Markup {
-        let tabs = [(Tab::Layers, "", "Layers"), (Tab::Runs, "/runs", "Runs"), (Tab::Audit, "/audit", "Audit trail")];
+        let tabs = [
+            (Tab::Layers, "", "Layers"),
+            (Tab::Runs, "/runs", "Runs"),
+            (Tab::Applies, "/applies", "Applies"),
+            (Tab::Audit, "/audit", "Audit trail"),
+        ];
         let body = html! {
             a.skip href="#main" { "Skip to the content" }
             header.top {
                 .bar {
                     a.brand href="/" { (assets::logo()) span { "Terrace" } }
                     @if let Some((scope, _)) = self.within { a.repo href=(scope.path()) { (scope.repo.full_name) } }
+                    (resources::search_box())
                     form.account method="post" action="/auth/sign-out" {
-                        span { (self.viewer.login().unwrap_or_default()) }
+                        @if let Some(person) = self.viewer.person() { span { (person.login) } }
                         button { "Sign out" }
                     }
                 }

@@ -13,7 +13,7 @@ pub fn tone(word: &str) -> &'static str {
     match word {
         "applied" | "passed" | "ready" | "approved" => "good",
         "applying" | "planning" | "running" | "planned" => "busy",
-        "pending" | "needs approval" | "drifting" | "stale" | "warned" => "warn",
+        "pending" | "needs approval" | "waiting" | "queued" | "drifting" | "drifted" | "stale" | "warned" => "warn",
         "failed" | "apply failed" | "interrupted" | "blocked" | "denied" | "overridden" => "bad",
         "locked" | "frozen" => "held",
         _ => "quiet",
@@ -27,6 +27,7 @@ pub fn badge(word: &str) -> Markup {
 
 pub fn condition(condition: Condition) -> &'static str {
     match condition {
+        Condition::Absent => "absent",
         Condition::Applying => "applying",
         Condition::Locked => "locked",
         Condition::Pending => "pending",
@@ -36,14 +37,57 @@ pub fn condition(condition: Condition) -> &'static str {
     }
 }
 
-pub fn change(change: &Change) -> Markup {
-    let kind = (change.kind != "pull").then(|| change.kind.replace('_', " "));
-    match (&change.url, change.number) {
-        (Some(url), Some(number)) => {
-            html! { a.change href=(url) { @if let Some(kind) = kind { (kind) " " } "#" (number) } }
-        }
-        _ => html! { span.change { (kind.unwrap_or_default()) } },
+/// A run's kind, to start a sentence with.
+pub fn kind(kind: &str) -> &'static str {
+    match kind {
+        "plan" => "Plan",
+        "apply" => "Apply",
+        _ => "Force-unlock",
     }
+}
+
+/// A layer's page goes by the key of its state, so that links outlast a move of its folder.
+pub fn layer_path(repository: &str, state: &str) -> String {
+    format!("/repos/{repository}/layers/{state}")
+}
+
+/// The change's title, number and author.
+pub fn change(change: &Change) -> Markup {
+    html! {
+        span.change {
+            @match &change.url { Some(url) => a href=(url) { (change.title) }, None => (change.title), }
+            " " span.byline { (number_and_author(change.number, change.author.as_deref())) }
+        }
+    }
+}
+
+/// `#12 by alice`, or as much of that as is known.
+pub fn number_and_author(number: Option<i64>, author: Option<&str>) -> String {
+    let parts = [number.map(|number| format!("#{number}")), author.map(|author| format!("by {author}"))];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+/// The number with its noun, as in `1 layer` or `2 layers`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few names as code, and a count of the others.
+pub fn codes(names: &[String], shown: usize) -> Markup {
+    html! {
+        @for (place, name) in names.iter().take(shown).enumerate() { @if place > 0 { ", " } code { (name) } }
+        @if names.len() > shown { " and " (names.len() - shown) " more" }
+    }
+}
+
+/// One item of a `dl.facts`.
+pub fn fact(name: &str, value: Markup) -> Markup {
+    html! { div { dt { (name) } dd { (value) } } }
+}
+
+/// A card of list items, or of the sentence `none` if there are no items.
+pub fn rows_or(items: Markup, none: &str) -> Markup {
+    html! { ul.card.rows { @if items.0.is_empty() { li.quiet { (none) } } @else { (items) } } }
 }
 
 pub fn commit(scope: &Scope, id: &str) -> Markup {

@@ -3,12 +3,15 @@
 use axum::extract::Path;
 use maud::{Markup, html};
 
-use super::{Frame, Tab, assets, layers::history_path, parts};
+use super::{
+    Frame, Tab, assets,
+    parts::{self, fact},
+};
 use crate::{
     report::diff::{self, Mark},
     web::{
         Refusal, Viewer, api,
-        views::{Check, Log, Plan, Run, RunDetails, Scope, Shown},
+        views::{Check, Log, Plan, Progress, Run, RunDetails, Scope, Shown},
     },
 };
 
@@ -16,18 +19,15 @@ const LOG_SHOWN: usize = 256 << 10;
 
 pub async fn page(viewer: Viewer, Path(id): Path<String>) -> Result<Markup, Refusal> {
     let (scope, id, shown) = viewer.run(&id).await?;
-    let RunDetails { run, error, warnings, plan, preview, checks, .. } = RunDetails::of(&scope, id, shown).await?;
+    let RunDetails { run, progress, error, warnings, plan, preview, checks, .. } =
+        RunDetails::of(&scope, id, shown).await?;
     let log = match shown {
         Shown::Whole => log(&run, &Log::tail(&scope, id, LOG_SHOWN).await?),
         Shown::WithoutValues => html! {
             section { h2 { "Log" } (parts::empty("For writers only", "This repository is public, so only its writers see logs and values.")) }
         },
     };
-    let kind = match run.kind.as_str() {
-        "plan" => "Plan",
-        "apply" => "Apply",
-        _ => "Force-unlock",
-    };
+    let kind = parts::kind(&run.kind);
     let head = html! {
         @if run.ended_at.is_none() && shown == Shown::Whole {
             script type="module" src=(assets::LIVE.url()) {}
@@ -35,10 +35,12 @@ pub async fn page(viewer: Viewer, Path(id): Path<String>) -> Result<Markup, Refu
         }
     };
     let content = html! {
-        .heading {
-            h1 { (kind) " of " a href=(history_path(&scope, &run.state)) { (run.layer) } " " (parts::badge(&run.result)) }
+        div {
+            h1 { (kind) " of " a href=(parts::layer_path(&scope.repo.full_name, &run.state)) { (run.layer) } " " (parts::badge(&run.result)) }
+            p.subtitle { (parts::change(&run.change)) }
         }
         (facts(&scope, &run, plan.as_ref()))
+        @if let Some(progress) = &progress { (what_it_waits_for(progress)) }
         @if let Some(error) = &error { pre.callout.bad { (error) } }
         @for warning in &warnings { p.callout.warn { (warning) } }
         @if let Some(plan) = &plan { (losses(plan)) (approvals(plan)) }
@@ -54,10 +56,8 @@ pub async fn page(viewer: Viewer, Path(id): Path<String>) -> Result<Markup, Refu
 }
 
 fn facts(scope: &Scope, run: &Run, plan: Option<&Plan>) -> Markup {
-    let fact = |name: &str, value: Markup| html! { div { dt { (name) } dd { (value) } } };
     html! {
         dl.card.facts {
-            (fact("Change", parts::change(&run.change)))
             (fact("Commit", parts::commit(scope, &run.commit)))
             @if let Some(plan) = plan {
                 (fact("Plan", html! { a href={ "/runs/" (plan.run) } { code { (plan.id) } } }))
@@ -74,6 +74,23 @@ fn facts(scope: &Scope, run: &Run, plan: Option<&Plan>) -> Markup {
                 None => (fact("Queued", parts::ago(run.queued_at))),
             }
             @if let Some(duration) = parts::duration(run) { (fact("Took", html! { (duration) })) }
+        }
+    }
+}
+
+fn what_it_waits_for(progress: &Progress) -> Markup {
+    html! {
+        section class={ "callout progress " (parts::tone(&progress.status)) } aria-label="What it waits for" {
+            p { span.status { (progress.status) } " " (progress.detail) }
+            @if !progress.missing_approvals.is_empty() {
+                h2 { "Approval is missing from" }
+                ul { @for missing in &progress.missing_approvals { li { (missing.text) } } }
+            }
+            @if let Some(powers) = &progress.new_powers { div { (powers) } }
+            @if !progress.next_steps.is_empty() {
+                h2 { "What to do" }
+                ul { @for step in &progress.next_steps { li { (step) } } }
+            }
         }
     }
 }

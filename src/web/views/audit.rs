@@ -1,18 +1,23 @@
 //! The entries of the audit trail as the dashboard and the API show them, each with a summary in words.
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Change, Listed, Listing, Scope, listing::cell};
+use super::{
+    Change, Listed, Listing, Scope, filters,
+    listing::{cell, time_cell},
+};
 use crate::{
     policy::{self, ApprovalRule, ApprovalSource, AuditEvent, LockEnd},
-    store::history::{self, AuditFilter, AuditRow},
+    store::history::{self, AuditFilter, AuditRow, Window},
     web::Refusal,
 };
 
 const LAYERS_NAMED: usize = 5;
+const EVENTS: &str = "approved edit_approved denied plan_requested apply_requested cancelled planned apply_started apply_ended \
+    locked unlocked unlock_requested force_unlock_requested overridden frozen unfrozen go_ahead_given";
 
 #[derive(Serialize, JsonSchema)]
 pub struct AuditEntry {
@@ -60,6 +65,15 @@ impl Approval {
 }
 
 impl AuditEntry {
+    /// The usual events, and any other that the repository's trail has.
+    pub async fn events(scope: &Scope) -> sqlx::Result<Vec<String>> {
+        let mut events = history::choices::events(&scope.server.db, scope.repo.id).await?;
+        events.extend(EVENTS.split(' ').map(str::to_owned));
+        events.sort();
+        events.dedup();
+        Ok(events)
+    }
+
     fn new(scope: &Scope, line: AuditRow) -> Self {
         let event = serde_json::from_value(json!({ "event": line.event, "details": line.details }));
         Self {
@@ -69,7 +83,7 @@ impl AuditEntry {
             actor: line.actor,
             layer: line.layer,
             run: line.run_id.map(|run| run.to_string()),
-            change: line.change_kind.map(|kind| scope.change(&kind, line.change_number)),
+            change: line.change.map(|label| scope.change(&label)),
             summary: event.map_or_else(|_| line.details.to_string(), summary),
             details: line.details,
         }
@@ -77,27 +91,33 @@ impl AuditEntry {
 }
 
 impl Listed for AuditEntry {
+    type Filter = AuditFilter;
+
     const NAME: &str = "audit";
     const FILTERS: &[(&str, &str)] = &[
-        ("layer", "A layer that the entry is about."),
+        filters::LAYER,
         ("event", "An entry's `event`."),
-        ("actor", "A login."),
-        ("change", "The number of a pull request or an issue."),
-        ("since", "The first day, as `2026-03-01`, in UTC."),
-        ("until", "The last day."),
+        ("actor", "A login. It also finds the start of each apply that this person approved."),
+        filters::CHANGE,
+        filters::SINCE,
+        filters::UNTIL,
     ];
-    const COLUMNS: &[&str] = &["id", "at", "event", "actor", "layer", "run", "number", "summary", "details"];
+    const COLUMNS: &[&str] =
+        &["id", "at", "event", "actor", "layer", "run", "number", "summary", "details", "title", "author"];
 
-    async fn fetch(scope: &Scope, listing: &Listing) -> Result<Vec<Self>, Refusal> {
-        let filter = AuditFilter {
-            layer: listing.text("layer").map(Into::into),
-            event: listing.value("event")?,
-            actor: listing.value("actor")?,
-            change: listing.value("change")?,
-            since: listing.value("since")?,
-            until: listing.value("until")?,
-        };
-        let lines = history::audit(&scope.server.db, scope.repo.id, &filter, listing.before, listing.limit).await?;
+    async fn filter(scope: &Scope, listing: &Listing) -> Result<AuditFilter, Refusal> {
+        let events = Self::events(scope).await?;
+        Ok(AuditFilter {
+            event: filters::word(listing, "event", &events)?,
+            layers: filters::layers(scope, listing).await?,
+            actor: filters::actor(scope, listing).await?,
+            change: filters::change(scope, listing).await?,
+            period: filters::period(listing)?,
+        })
+    }
+
+    async fn fetch(scope: &Scope, filter: &AuditFilter, window: Window) -> sqlx::Result<Vec<Self>> {
+        let lines = history::audit(&scope.server.db, scope.repo.id, filter, window).await?;
         Ok(lines.into_iter().map(|line| Self::new(scope, line)).collect())
     }
 
@@ -107,8 +127,9 @@ impl Listed for AuditEntry {
 
     fn cells(self) -> Vec<String> {
         let Self { id, at, event, actor, layer, run, change, summary, details } = self;
-        let (at, number) = (at.to_rfc3339_opts(SecondsFormat::Secs, true), change.and_then(|change| change.number));
-        vec![id.to_string(), at, event, cell(actor), cell(layer), cell(run), cell(number), summary, details.to_string()]
+        let [number, title, author] = change.map(|it| [cell(it.number), it.title, cell(it.author)]).unwrap_or_default();
+        let (id, at, details) = (id.to_string(), time_cell(Some(at)), details.to_string());
+        vec![id, at, event, cell(actor), cell(layer), cell(run), number, summary, details, title, author]
     }
 }
 

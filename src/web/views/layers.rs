@@ -1,4 +1,4 @@
-//! Repositories and their layers as the dashboard and the API show them.
+//! A repository's layers as the dashboard and the API show them.
 
 use std::collections::HashMap;
 
@@ -11,23 +11,7 @@ use crate::{
     common::ids::StateKey,
     policy::{self, ChangeKey, LayerRecord, Stop},
     store,
-    web::{Refusal, Viewer, api},
 };
-
-#[derive(Serialize, JsonSchema)]
-pub struct Repository {
-    /// `owner/name`
-    pub name: String,
-    /// Where its layers are in this API.
-    pub url: String,
-    pub layers: i64,
-    /// How many layers differ from their tracked branch.
-    pub pending: i64,
-    pub locked: i64,
-    pub drifting: i64,
-    /// Whether a freeze is in force for any layer.
-    pub frozen: bool,
-}
 
 #[derive(Serialize, JsonSchema)]
 pub struct Overview {
@@ -36,6 +20,7 @@ pub struct Overview {
     pub fault: Option<String>,
     pub layers: Vec<Layer>,
     pub runs_url: String,
+    pub applies_url: String,
     pub audit_url: String,
 }
 
@@ -61,6 +46,9 @@ pub struct Layer {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
+    /// Terrace looks after nothing of it: it is only in a pull request so far, or is destroyed or ignored. A
+    /// repository's list of layers has none of these.
+    Absent,
     /// An apply is queued or running.
     Applying,
     /// A pull request has begun to apply, and is not merged.
@@ -95,14 +83,28 @@ pub struct OpenChange {
     pub status: String,
 }
 
-impl Repository {
-    pub async fn all(viewer: &Viewer) -> Result<Vec<Self>, Refusal> {
-        let counts = store::overview::counts(&viewer.server.db, &viewer.repos().await?).await?;
-        let view = |store::overview::RepoCounts { full_name, layers, pending, locked, drifting, frozen }| {
-            let url = format!("{}{}/repos/{}", viewer.server.public_url, api::BASE, full_name);
-            Self { name: full_name, url, layers, pending, locked, drifting, frozen }
-        };
-        Ok(counts.into_iter().map(view).collect())
+/// What a repository's open changes have to do with each layer, by the key of the layer's state.
+pub(super) struct OpenChanges {
+    rows: HashMap<String, Vec<OpenChange>>,
+    lock_holders: HashMap<String, Change>,
+}
+
+impl OpenChanges {
+    pub async fn load(scope: &Scope) -> sqlx::Result<Self> {
+        let mut changes: HashMap<String, Vec<OpenChange>> = HashMap::new();
+        for row in store::overview::open_rows(&scope.server.db, scope.repo.id).await? {
+            if !["no changes", "superseded"].contains(&row.status.as_str()) {
+                let open = OpenChange { change: scope.change(&row.change), status: row.status };
+                changes.entry(row.state_key).or_default().push(open);
+            }
+        }
+        let locks = store::overview::locked_layers(&scope.server.db, &[scope.repo.id]).await?;
+        let lock_holders = locks.into_iter().map(|lock| (lock.state, scope.change(&lock.holder))).collect();
+        Ok(Self { rows: changes, lock_holders })
+    }
+
+    fn take(&mut self, state: &StateKey) -> Vec<OpenChange> {
+        self.rows.remove(state.as_str()).unwrap_or_default()
     }
 }
 
@@ -110,40 +112,33 @@ impl Overview {
     pub async fn of(scope: &Scope) -> sqlx::Result<Self> {
         let (db, repo) = (&scope.server.db, scope.repo.id);
         let repo_state = store::overview::repo_state(db, repo).await?;
-        let mut changes: HashMap<String, Vec<OpenChange>> = HashMap::new();
-        for row in store::overview::open_rows(db, repo).await? {
-            let open = OpenChange { change: scope.change(&row.kind, row.number), status: row.status };
-            if !["no changes", "superseded"].contains(&open.status.as_str()) {
-                changes.entry(row.state_key).or_default().push(open);
-            }
-        }
+        let mut open = OpenChanges::load(scope).await?;
         let records = store::layers::load(db, repo).await?.into_iter().filter(|(_, record)| record.exists());
-        let layers = records.map(|(state, record)| {
-            let changes = changes.remove(state.as_str()).unwrap_or_default();
-            Layer::new(scope, state, record, &repo_state.freezes, changes)
-        });
-        let url = format!("{}{}{}", scope.server.public_url, api::BASE, scope.path());
+        let layers = records.map(|(state, record)| Layer::new(&state, &record, &repo_state.freezes, &mut open));
+        let url = scope.api_url();
         Ok(Self {
             name: scope.repo.full_name.clone(),
             layers: layers.collect(),
             fault: repo_state.broken.map(|broken| fault(broken.stop)),
             runs_url: format!("{url}/runs"),
+            applies_url: format!("{url}/applies"),
             audit_url: format!("{url}/audit"),
         })
     }
 }
 
 impl Layer {
-    fn new(
-        scope: &Scope,
-        state: StateKey,
-        record: LayerRecord,
+    pub(super) fn new(
+        state: &StateKey,
+        record: &LayerRecord,
         freezes: &[policy::Freeze],
-        changes: Vec<OpenChange>,
+        open: &mut OpenChanges,
     ) -> Self {
+        let changes = open.take(state);
         let is_drift =
             |open: &OpenChange| open.change.kind == ChangeKey::Drift(0).kind() && open.change.number.is_some();
-        let condition = match &record {
+        let condition = match record {
+            record if !record.exists() => Condition::Absent,
             record if record.busy().is_some() => Condition::Applying,
             record if record.lock().is_some() => Condition::Locked,
             record if record.differs() => Condition::Pending,
@@ -151,7 +146,7 @@ impl Layer {
             record if record.last_apply().is_some() => Condition::Applied,
             _ => Condition::Unchanged,
         };
-        let freeze = freezes.iter().find(|it| it.covers_state(&state, |selector| record.is_selected_by(selector)));
+        let freeze = freezes.iter().find(|it| it.covers_state(state, |selector| record.is_selected_by(selector)));
         Self {
             frozen: freeze.map(|freeze| Freeze { by: freeze.by.clone(), reason: freeze.reason.clone() }),
             name: record.name().to_string(),
@@ -160,13 +155,29 @@ impl Layer {
             branch: record.branch().to_owned(),
             after: record.after().iter().map(ToString::to_string).collect(),
             condition,
-            locked_by: record.lock().map(|lock| scope.change("pull", Some(lock.holder))),
+            locked_by: open.lock_holders.remove(state.as_str()),
             last_apply: record.last_apply().map(|last| LastApply {
                 run: last.run.to_string(),
                 commit: last.spec.source.commit().to_string(),
                 at: last.at,
             }),
             changes,
+        }
+    }
+
+    /// A layer that only pull requests have had, and that was never applied.
+    pub(super) fn without_record(state: &StateKey, name: String, branch: &str, open: &mut OpenChanges) -> Self {
+        Self {
+            name,
+            state: state.to_string(),
+            environment: None,
+            branch: branch.to_owned(),
+            after: Vec::new(),
+            condition: Condition::Absent,
+            locked_by: None,
+            frozen: None,
+            last_apply: None,
+            changes: open.take(state),
         }
     }
 }

@@ -2,18 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Listed, Listing, Scope, audit::Approval, listing::cell};
+use super::{
+    Change, Listed, Listing, Progress, Scope,
+    audit::Approval,
+    filters,
+    listing::{cell, count_cells, time_cell},
+};
 use crate::{
     common::ids::RunId,
-    policy,
+    policy::{self, Row},
     report::public,
     run::{CheckResult, Cost, Counts, Level, LossKind, Outcome, PlanSummary},
     store::{
-        history::{self, RunFilter, RunRow},
+        history::{self, RunFilter, RunRow, Window},
         logs::{self, Chunk},
     },
     web::{Refusal, api},
@@ -61,6 +66,8 @@ pub struct RunDetails {
     #[serde(flatten)]
     pub run: Run,
     pub shown: Shown,
+    /// Whose approval is missing, and what else blocks. Missing once the layer is done or has a newer plan.
+    pub progress: Option<Progress>,
     /// The engine's or a tool's own words.
     pub error: Option<String>,
     pub warnings: Vec<String>,
@@ -128,6 +135,21 @@ pub struct Log {
 }
 
 impl Run {
+    pub const KINDS: &[&str] = &["plan", "apply", "force_unlock"];
+    pub const RESULTS: &[&str] = &[
+        "queued",
+        "running",
+        "planned",
+        "held",
+        "applied",
+        "unlocked",
+        "failed",
+        "stale",
+        "cancelled",
+        "withdrawn",
+        "interrupted",
+    ];
+
     fn new(scope: &Scope, line: RunRow) -> Self {
         Self {
             id: line.id.to_string(),
@@ -139,7 +161,7 @@ impl Run {
             result: line.result,
             counts: line.counts,
             commit: line.commit,
-            change: scope.change(&line.change_kind, line.change_number),
+            change: scope.change(&line.change),
             queued_at: line.queued_at,
             started_at: line.started_at,
             ended_at: line.ended_at,
@@ -148,13 +170,15 @@ impl Run {
 }
 
 impl Listed for Run {
+    type Filter = RunFilter;
+
     const NAME: &str = "runs";
     const FILTERS: &[(&str, &str)] = &[
-        ("layer", "The layer's name at the time."),
+        filters::LAYER,
         ("state", "The layer's `state`, whatever its name was."),
         ("kind", "`plan`, `apply` or `force_unlock`."),
         ("result", "A run's `result`."),
-        ("change", "The number of a pull request or an issue."),
+        filters::CHANGE,
     ];
     const COLUMNS: &[&str] = &[
         "id",
@@ -169,13 +193,22 @@ impl Listed for Run {
         "queued_at",
         "started_at",
         "ended_at",
+        "title",
+        "author",
     ];
 
-    async fn fetch(scope: &Scope, listing: &Listing) -> Result<Vec<Self>, Refusal> {
-        let [layer, state, kind, result] =
-            ["layer", "state", "kind", "result"].map(|name| listing.text(name).map(Into::into));
-        let filter = RunFilter { layer, state, kind, result, change: listing.value("change")? };
-        let lines = history::runs(&scope.server.db, scope.repo.id, &filter, listing.before, listing.limit).await?;
+    async fn filter(scope: &Scope, listing: &Listing) -> Result<RunFilter, Refusal> {
+        Ok(RunFilter {
+            layers: filters::layers(scope, listing).await?,
+            state: filters::state(scope, listing).await?,
+            kind: filters::word(listing, "kind", Self::KINDS)?,
+            result: filters::word(listing, "result", Self::RESULTS)?,
+            change: filters::change(scope, listing).await?,
+        })
+    }
+
+    async fn fetch(scope: &Scope, filter: &RunFilter, window: Window) -> sqlx::Result<Vec<Self>> {
+        let lines = history::runs(&scope.server.db, scope.repo.id, filter, window).await?;
         Ok(lines.into_iter().map(|line| Self::new(scope, line)).collect())
     }
 
@@ -184,14 +217,12 @@ impl Listed for Run {
     }
 
     fn cells(self) -> Vec<String> {
-        let counts =
-            self.counts.map(|counts| [counts.add, counts.change, counts.destroy].map(|count| count.to_string()));
-        let times = [Some(self.queued_at), self.started_at, self.ended_at];
         [self.id, self.layer, self.kind, self.result]
             .into_iter()
-            .chain(counts.unwrap_or_default())
+            .chain(count_cells(self.counts))
             .chain([self.commit, cell(self.change.number)])
-            .chain(times.map(|at| cell(at.map(|at| at.to_rfc3339_opts(SecondsFormat::Secs, true)))))
+            .chain([Some(self.queued_at), self.started_at, self.ended_at].map(time_cell))
+            .chain([self.change.title, cell(self.change.author)])
             .collect()
     }
 }
@@ -203,6 +234,12 @@ impl RunDetails {
             found.outcome.iter_mut().chain(&mut found.plan_outcome).for_each(public::redact_outcome);
             found.plan_text = found.plan_text.as_deref().map(public::outline);
         }
+        let mut report = found.report.take();
+        report.iter_mut().for_each(|report| scope.redact(report));
+        let rows = || report.iter().flat_map(|report| &report.rows);
+        let row_of_plan = rows().find(|row| row.plan.as_ref().is_some_and(|plan| Some(plan.run) == found.plan_run));
+        let row = row_of_plan.or_else(|| rows().find(|row| row.run == Some(id))).filter(|row| !row.status.is_done());
+        let progress = report.as_ref().zip(row).map(|(report, row)| Progress::of(scope, report, row));
         let (error, warnings, mut checks) = match found.outcome.take() {
             Some(Outcome::Failed(failure)) => (Some(failure.message), Vec::new(), failure.checks),
             Some(Outcome::Applied { warnings }) => (None, warnings, Vec::new()),
@@ -212,44 +249,48 @@ impl RunDetails {
         let mut plan = None;
         if let Some(summary) = found.plan_outcome.as_ref().and_then(Outcome::plan).cloned() {
             checks.clone_from(&summary.checks);
-            plan = Some(Plan::new(summary, &mut found));
+            plan = Some(Plan::new(summary, &mut found, row_of_plan));
         }
         let (run, checks) = (Run::new(scope, found.run), checks.into_iter().map(Check::new).collect());
-        Ok(Self { log_url: format!("{}/log", run.url), run, shown, error, warnings, plan, preview, checks })
+        Ok(Self { log_url: format!("{}/log", run.url), run, shown, progress, error, warnings, plan, preview, checks })
     }
 }
 
 impl Plan {
-    fn new(summary: PlanSummary, found: &mut history::FullRun) -> Self {
+    /// `row` is the layer's row in the change's report, for as long as the report shows this plan.
+    fn new(summary: PlanSummary, found: &mut history::FullRun, row: Option<&Row>) -> Self {
         #[derive(Deserialize)]
         struct Started {
             request: policy::RequestKind,
             approvals: Vec<policy::Approval>,
         }
         let started = found.apply_started.as_ref().and_then(|details| Started::deserialize(details).ok());
-        let lost =
-            |kind| summary.losses.iter().filter(|loss| loss.kind == kind).map(|loss| loss.address.clone()).collect();
         Self {
             id: summary.id().to_owned(),
             run: cell(found.plan_run),
             apply_run: found.apply_run.map(|run| run.to_string()),
             counts: summary.counts,
-            destroys: lost(LossKind::Destroyed),
-            replaces: lost(LossKind::Replaced),
+            destroys: addresses(&summary, LossKind::Destroyed),
+            replaces: addresses(&summary, LossKind::Replaced),
             cost: summary.cost.map(|cost| match cost {
                 Cost::Monthly { difference, currency } => format!("{difference:+.2} {currency}"),
                 Cost::Unknown { why } => format!("unknown: {why}"),
             }),
-            status: found.row.as_ref().map(|row| row.status.to_string()),
+            status: row.map(|row| row.status.to_string()),
             overridden: started.as_ref().is_some_and(|started| started.request == policy::RequestKind::Override),
             approvals: match started {
                 Some(started) => started.approvals.iter().map(Approval::counted).collect(),
-                None => found.row.iter().flat_map(|row| &row.approved_by).map(|by| Approval::so_far(by)).collect(),
+                None => row.iter().flat_map(|row| &row.approved_by).map(|by| Approval::so_far(by)).collect(),
             },
             engine: summary.engine,
             text: found.plan_text.take(),
         }
     }
+}
+
+/// The addresses of the resources that the plan would destroy, or of those that it would replace.
+pub(super) fn addresses(summary: &PlanSummary, kind: LossKind) -> Vec<String> {
+    summary.losses.iter().filter(|loss| loss.kind == kind).map(|loss| loss.address.clone()).collect()
 }
 
 impl Check {

@@ -1,4 +1,4 @@
-use super::{Visitor, applied, assert_holds, newest_run, words};
+use super::{Visitor, applied, assert_holds, newest_run, page_for, script_of, titled, words};
 use crate::kit::prelude::*;
 
 #[test]
@@ -10,7 +10,10 @@ fn a_layer_shows_as_locked_then_applied_and_its_runs_say_who_approved() {
     let mut page = |path: &str| words(&rita.get(&format!("{}{path}", server.url())));
 
     assert_holds(&page("/"), &["acme/infra 1 layer 1 locked"]);
-    assert_holds(&page("/repos/ACME/infra"), &["prod Layer", "envs/prod/app locked by #1"]);
+    assert_holds(
+        &page("/repos/ACME/infra"),
+        &["prod Layer", "envs/prod/app locked by #1", "Change things #1 by alice applied"],
+    );
     for kind in ["plan", "apply"] {
         let run = page(&format!("/runs/{}", newest_run(&world, kind)));
         assert_holds(
@@ -19,15 +22,48 @@ fn a_layer_shows_as_locked_then_applied_and_its_runs_say_who_approved() {
         );
     }
     assert_holds(&page(&format!("/runs/{}", newest_run(&world, "apply"))), &["Apply complete!"]);
-    assert_holds(&page("/repos/acme/infra/runs"), &["envs/prod/app apply applied #1", "plan planned +1 ~0 -0 #1"]);
+    assert_holds(
+        &page("/repos/acme/infra/runs"),
+        &["envs/prod/app apply applied Change things #1 by alice", "plan planned +1 ~0 -0 Change things"],
+    );
     assert_holds(
         &page("/repos/acme/infra/audit?actor=%40Bob&event=approved&layer="),
-        &["approved bob #1 envs/prod/app, by comment"],
+        &["approved bob Change things #1 by alice envs/prod/app, by comment"],
     );
 
     ALICE.merges(&pull);
     wait_until("the lock to end", || page("/").contains("up to date"));
     assert_holds(&page("/repos/acme/infra"), &["envs/prod/app applied"]);
+}
+
+#[test]
+fn a_plans_page_says_whose_approval_is_missing_and_what_else_blocks() {
+    let world = World::create();
+    let repo = world.repo(layer("app", "v1") + owners("* @acme/sre") + rules(["{match: app, approvers: ['@carol']}"]));
+    let pull = ALICE.proposes(&repo, layer("app", "v2"), Proposal { draft: true, ..titled("Grow the app") });
+    pull.wait_status("app", "blocked");
+    let run = format!("/runs/{}", newest_run(&world, "plan"));
+
+    assert_holds(
+        &page_for(&world, RITA, &run),
+        &[
+            "Grow the app #1 by alice",
+            "Approval is missing from @acme/sre",
+            "CODEOWNERS line 1",
+            "@carol",
+            "approvers",
+            "draft",
+        ],
+    );
+    let progress = script_of(&world, RITA)(&run).json()["progress"].take();
+    assert_eq!(progress["missing_approvals"][1]["from"][0], "@carol");
+
+    ALICE.pushes(&pull, layer("app", "v3"));
+    pull.wait_showing("app", "blocked", "v3");
+    assert!(
+        !page_for(&world, RITA, &run).contains("Approval is missing"),
+        "nobody can approve a plan that was replaced"
+    );
 }
 
 #[test]
@@ -46,7 +82,11 @@ fn layers_show_as_pending_drifting_or_frozen() {
     let page = words(&rita.get(&format!("{}/repos/acme/infra", server.url())));
     assert_holds(
         &page,
-        &["pushed pending push #", "drifted drifting drift #", "held unchanged frozen olga: the sale is on"],
+        &[
+            "pushed pending Apply pushed after a direct push #",
+            "drifted drifting Drift in drifted #",
+            "held unchanged frozen olga: the sale is on",
+        ],
     );
     assert_holds(&words(&rita.get(server.url())), &["1 pending 1 drifting frozen"]);
 }
@@ -57,13 +97,18 @@ fn what_people_wrote_stays_text_and_only_the_engines_markers_colour_a_line() {
     let world = World::create();
     let repo = world.repo(layer("app", "v1"));
     let note = hcl::resource("note", &hcl::quoted(&format!("{MARKUP}\n- item\n")));
-    ALICE.opens(&repo, layer("<marquee>", "v1").with(note)).wait_status("<marquee>", "needs approval");
+    ALICE
+        .proposes(&repo, layer("<marquee>", "v1").with(note), titled(MARKUP))
+        .wait_status("<marquee>", "needs approval");
     let server = world.servers().remove(0);
     let mut rita = Visitor::signed_in(&world, &server, RITA);
 
     let run = format!("/runs/{}", newest_run(&world, "plan"));
     for path in [
         &run,
+        "/",
+        "/resources?q=%22%3E%3Cmarquee%3E",
+        "/repos/acme/infra/layers/%3Cmarquee%3E",
         "/repos/acme/infra/runs",
         "/repos/acme/infra/audit?actor=%22%3E%3Cmarquee%3E",
         "/repos/acme/infra/runs?%3Cmarquee%3E=1",

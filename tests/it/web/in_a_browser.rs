@@ -2,9 +2,16 @@ use std::{fs, path::Path};
 
 use serde_json::json;
 
-use super::{chromium::Chromium, newest_run, setup::without_an_app};
+use super::{
+    chromium::{Chromium, ENTER, TAB},
+    newest_run,
+    setup::without_an_app,
+    titled,
+};
 use crate::kit::prelude::*;
 
+const CONFIG: &str = "emergency: ['@acme/on-call']
+pools: [{name: inner-network, match: envs/prod/20_cluster, token: the-token-of-the-pool-named-inner}]";
 const SCREENS: [(&str, (u32, u32)); 2] = [("wide", (1120, 960)), ("narrow", (380, 860))];
 
 #[track_caller]
@@ -48,14 +55,16 @@ fn set_up_works_by_keyboard() {
 #[test]
 fn the_dashboard_works_by_keyboard_on_any_screen_and_follows_a_log() {
     let (world, browser) = (World::create(), Chromium::start());
-    let server = world.server().config("emergency: ['@acme/on-call']").start();
+    let server = world.server().config(CONFIG).start();
     let parts = ["10_network", "20_cluster", "20_database", "30_shop"];
     let folders =
         ["staging", "prod"].map(|environment| parts.map(|part| format!("envs/{environment}/{part}"))).concat();
     let governed = owners("* @acme/sre") + rules(["{match: envs/prod/10_network, after: envs/staging/10_network}"]);
-    let repo = world.repo(folders.iter().fold(governed, |files, folder| files + layer(folder, "v1")));
+    let orders = layer("envs/staging/20_database", "v1").with(hcl::resource("orders", "1"));
+    let repo = world.repo(folders.iter().fold(governed, |files, folder| files + layer(folder, "v1")) + orders);
+    repo.deploy(&["envs/staging/20_database"]);
 
-    let merged = ALICE.opens(&repo, layer("envs/staging/10_network", "v2"));
+    let merged = ALICE.proposes(&repo, layer("envs/staging/10_network", "v2"), titled("Add a third zone"));
     merged.wait_status("envs/staging/10_network", "needs approval");
     BOB.approves(&merged);
     merged.wait_status("envs/staging/10_network", "applied");
@@ -65,12 +74,14 @@ fn the_dashboard_works_by_keyboard_on_any_screen_and_follows_a_log() {
     repo.wait_issue("envs/prod/20_database");
     let (first, second) = (world.gate("first"), world.gate("second"));
     let later = second.in_apply().replacen("{\n", "{\n  depends_on = [terraform_data.first]\n", 1);
-    let pull = CAROL.opens(&repo, layer("envs/staging/20_cluster", "v2").with(first.in_apply()).with(later));
+    let cluster = layer("envs/staging/20_cluster", "v2").with(first.in_apply()).with(later);
+    let pull =
+        CAROL.proposes(&repo, cluster, titled("Upgrade the staging cluster to 1.33, and drain the old node pool"));
     pull.wait_status("envs/staging/20_cluster", "needs approval");
     ERIN.approves(&pull);
     first.wait_arrivals(1);
 
-    world.github.hub().browser_user = Some("rita".into());
+    world.github.hub().browser_user = Some("bob".into());
     browser.open(&format!("{}/runs/{}", server.url(), newest_run(&world, "apply")));
     assert_eq!(browser.errors().as_array().unwrap().len(), 1, "the page's own 401");
     look(&browser, "sign-in");
@@ -85,18 +96,39 @@ fn the_dashboard_works_by_keyboard_on_any_screen_and_follows_a_log() {
     wait_text(&browser, "envs/staging/20_cluster applied");
     world.settle();
 
-    for (link, says, name) in
-        [("Runs", "Export CSV", "runs"), ("Audit trail", "Time (UTC)", "audit"), ("Layers", "Open changes", "layers")]
-    {
+    let retiring = DAVE.proposes(&repo, layer("envs/staging/20_database", "v2"), titled("Retire the orders table"));
+    retiring.wait_status("envs/staging/20_database", "needs approval");
+    let broken = hcl::root("envs/staging/30_shop", "envs/staging/30_shop", "var.missing");
+    ALICE.proposes(&repo, broken, titled("Give the shop a cache")).wait_status("envs/staging/30_shop", "failed");
+    ERIN.proposes(&repo, layer("envs/prod/20_cluster", "v2"), titled("Upgrade the production cluster"))
+        .wait_status("envs/prod/20_cluster", "queued");
+
+    let visit = |link: &str, says: &str, name: &str| {
         browser.screen(SCREENS[0].1, "light");
         browser.choose(link);
         wait_text(&browser, says);
         look(&browser, name);
-    }
+    };
+    visit("Runs", "Took", "runs");
+    visit("Applies", "Approved by", "applies");
+    visit("Audit trail", "Details", "audit");
+    visit("Layers", "Open changes", "layers");
     assert_eq!(browser.value("document.querySelectorAll('.graph .arrow').length"), 9);
-    browser.choose("Terrace");
-    wait_text(&browser, "Repositories");
-    look(&browser, "repositories");
+    let marks = browser.value("[...document.querySelectorAll('.graph .marks')].map(mark => mark.textContent)");
+    let staging = ["applied", "locked", "waiting", "failed"];
+    assert_eq!(marks, json!([staging, ["unchanged", "waiting", "pending, waiting", "frozen"]].concat()));
+    visit("envs/staging/20_cluster: locked20_clusterlocked", "State backups", "layer");
+    visit("Terrace", "Waiting for you", "home");
+    visit("See the run", "Approval is missing from", "plan");
+    visit("Terrace", "Waiting for you", "home");
+    visit("inner-network", "No runner is connected", "pools");
+    wait_until("the keyboard to reach the search box", || {
+        browser.press(TAB);
+        browser.value("document.activeElement.type") == "search"
+    });
+    browser.press(&format!("terraform_data{ENTER}"));
+    wait_text(&browser, "terraform_data.second");
+    look(&browser, "search");
     browser.choose("Sign out");
     wait_text(&browser, "Sign in with GitHub");
 }

@@ -1,14 +1,19 @@
 //! Starting the server, and everything that it answers over HTTP.
 
 mod api;
+mod applies;
+mod attention;
 mod chromium;
 mod dashboard;
 mod doctor;
 mod in_a_browser;
+mod layer_page;
+mod pools;
 mod private_postgres;
 mod probes;
 mod public;
 mod scale;
+mod search;
 mod settings;
 mod setup;
 mod sign_in;
@@ -56,6 +61,22 @@ impl Visitor {
         }
         reply
     }
+}
+
+/// The words of a page, for someone who has just signed in.
+fn page_for(world: &World, person: Person, path: &str) -> String {
+    let server = &world.servers()[0];
+    words(&Visitor::signed_in(world, server, person).get(&format!("{}{path}", server.url())))
+}
+
+/// Calls the API with this person's token. Takes a path below `/api/v1`, or a URL that the API gave.
+fn script_of(world: &World, person: Person) -> impl Fn(&str) -> Reply + use<> {
+    let (base, token) = (format!("{}/api/v1", world.servers()[0].url()), world.github.personal_token(person.0));
+    move |path| http::send(CLIENT.get(format!("{base}{}", path.trim_start_matches(&base))).bearer_auth(&token))
+}
+
+fn titled(title: &str) -> Proposal<'_> {
+    Proposal { title, ..Proposal::default() }
 }
 
 /// What a reader sees of a page, with single spaces.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Visitor, assert_holds, newest_run};
+use super::{Visitor, assert_holds, newest_run, page_for, script_of};
 use crate::kit::{
     http::{self, CLIENT},
     prelude::*,
@@ -10,21 +10,23 @@ use crate::kit::{
 
 const VALUES: [&str; 3] = ["old-value", "new-value", "printed-value"];
 
-fn publicize(repo: &Repo) {
+pub(super) fn publicize(repo: &Repo) {
     repo.act(|repository| {
         repository.private = false;
         repository.emit("repository", BOB.0, json!({"action": "publicized"}));
     });
 }
 
-/// All that the dashboard and the API show a person of one run.
+/// All that the dashboard and the API show a person of one run, of the layer `app`, and of what needs attention.
 fn seen_by(world: &World, person: Person, run: &str) -> String {
     let server = &world.servers()[0];
     let page = Visitor::signed_in(world, server, person).get(&format!("{}/runs/{run}", server.url())).text();
     let token = world.github.personal_token(person.0);
     let get =
         |end: &str| http::send(CLIENT.get(format!("{}/api/v1/runs/{run}{end}", server.url())).bearer_auth(&token));
-    page + &["", "/log", "/log.txt"].map(|end| get(end).text()).concat()
+    let elsewhere = ["/", "/repos/acme/infra/layers/app"].map(|path| page_for(world, person, path)).concat()
+        + &["/attention", "/repos/acme/infra/layers/app"].map(|path| script_of(world, person)(path).text()).concat();
+    page + &elsewhere + &["", "/log", "/log.txt"].map(|end| get(end).text()).concat()
 }
 
 #[track_caller]

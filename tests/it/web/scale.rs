@@ -26,12 +26,14 @@ fn pages_with_100_000_runs_against_1_000() {
         "/runs?result=failed",
         "/runs?layer=envs/prod/app",
         "/runs?change=1",
-        "/runs?change=9",
+        "/runs?layer=prod",
+        "/applies",
+        "/applies?actor=bob",
+        "/layers/envs/prod/app",
         "/audit",
         "/audit?actor=bob",
         "/audit?event=approved",
         "/audit?layer=envs/prod/app",
-        "/audit?change=9",
         "/audit?until=2000-01-01",
     ];
     let paths = ["/", "/metrics", "/runs/ID"].map(String::from).into_iter();

@@ -144,6 +144,7 @@ impl World {
             verdict: if review.approves { ReviewVerdict::Approved } else { ReviewVerdict::ChangesRequested },
         });
         let mut read = Pull {
+            title: String::new(),
             author: account(pull.author),
             state: match pull.state {
                 _ if pull.is_merge_unreported => PullState::Open,

@@ -1,9 +1,14 @@
 //! Reads the current condition of repositories and their layers, for the dashboard and the API.
 
+mod attention;
+mod layer;
+
 use sqlx::{PgExecutor, Result, query_as, query_scalar};
 
+pub use self::{attention::*, layer::*};
+use super::history::ChangeLabel;
 use crate::{
-    common::ids::{IssueNumber, Repo, RepoId},
+    common::ids::{Repo, RepoId},
     policy::RepoState,
 };
 
@@ -22,9 +27,7 @@ pub struct RepoCounts {
 #[derive(Debug)]
 pub struct OpenRow {
     pub state_key: String,
-    /// The change's kind and number.
-    pub kind: String,
-    pub number: Option<IssueNumber>,
+    pub change: ChangeLabel,
     pub status: String,
 }
 
@@ -82,9 +85,10 @@ pub async fn open_rows(conn: impl PgExecutor<'_>, repo: RepoId) -> Result<Vec<Op
     // `OFFSET 0` keeps the planner from reading the layers of every change there ever was.
     query_as!(
         OpenRow,
-        r#"SELECT state_key, kind, number AS "number: _", status
-           FROM changes, LATERAL (SELECT state_key, status FROM change_layers WHERE change_id = id OFFSET 0) AS rows
-           WHERE repo_id = $1 AND active ORDER BY id"#,
+        r#"WITH open AS MATERIALIZED (SELECT id, label_of(id) AS label FROM changes WHERE repo_id = $1 AND active)
+           SELECT state_key, label AS "change!: _", status
+           FROM open, LATERAL (SELECT state_key, status FROM change_layers WHERE change_id = id OFFSET 0) AS rows
+           ORDER BY id"#,
         repo.0,
     )
     .fetch_all(conn)

@@ -1,0 +1,88 @@
+//! Borrows the summary comment's words for statuses, blockers and waits, so that the dashboard and GitHub say the same.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Scope;
+use crate::{
+    policy::{Approver, Blocker, EditReview, Report, Row, Stage, Stop},
+    report::render::{Context, go_ahead, steps, summary, words},
+    store::history::ChangeLabel,
+};
+
+/// Words as the summary comment has them, in Markdown.
+#[derive(Clone, Default, Serialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Markdown(pub String);
+
+/// How far a layer has got in a change that is not done with it, and what it takes to go on.
+#[derive(Serialize, JsonSchema)]
+pub struct Progress {
+    /// As in the summary comment.
+    pub status: String,
+    /// What follows the status there.
+    pub detail: Markdown,
+    pub missing_approvals: Vec<MissingApproval>,
+    /// What someone has to do, with the way out of each thing that blocks.
+    pub next_steps: Vec<Markdown>,
+    /// What the plan could newly run, read or reach, while that waits for a go-ahead.
+    pub new_powers: Option<Markdown>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct MissingApproval {
+    /// Any one of these people and teams can give it. Empty if anyone with write access can.
+    pub from: Vec<String>,
+    /// Who can give it, and the CODEOWNERS line or the rule that asks for it.
+    pub text: Markdown,
+}
+
+impl Progress {
+    pub(super) fn of(scope: &Scope, report: &Report, row: &Row) -> Self {
+        let (server, rows) = (&scope.server, std::slice::from_ref(row));
+        let run_url = |run| server.run_url(run);
+        let context = Context { repo: &scope.repo.full_name, dashboard: &server.public_url, run_url: &run_url };
+        let missing_approvals = row.missing.iter().map(|missing| MissingApproval {
+            from: match &missing.from {
+                Approver::OneOf(owners) => owners.iter().map(ToString::to_string).collect(),
+                Approver::Writers(_) => Vec::new(),
+            },
+            text: Markdown(words::need(missing)),
+        });
+        Self {
+            status: row.status.to_string(),
+            detail: of_row(report, row),
+            missing_approvals: missing_approvals.collect(),
+            next_steps: steps::steps(report, rows, &[], &context).iter().map(|step| Markdown(step.line())).collect(),
+            new_powers: Some(go_ahead::list(rows).text).filter(|text| !text.is_empty()).map(Markdown),
+        }
+    }
+}
+
+/// The words that follow the row's status. For a row that only the change's stop blocks, the way out of that.
+pub(super) fn of_row(report: &Report, row: &Row) -> Markdown {
+    match &report.stop {
+        Some(stop) if row.blockers == [Blocker::Stopped] => of_stop(stop),
+        _ => Markdown(words::status_note(row).trim_start_matches("· ").to_owned()),
+    }
+}
+
+pub(super) fn of_stop(stop: &Stop) -> Markdown {
+    Markdown(format!("{}.", words::stop(stop).title))
+}
+
+pub(super) fn of_edit(edit: &EditReview) -> Markdown {
+    let approvers = edit.missing.iter().map(|missing| format!("from {}", words::approver(&missing.from)));
+    Markdown(approvers.chain(edit.blockers.iter().map(words::blocked)).collect::<Vec<_>>().join(", "))
+}
+
+/// A change that is no pull request has the title of its issue, whether or not that had to be opened.
+pub(super) fn title(label: &ChangeLabel) -> String {
+    match (&label.title, label.stage, &label.layer) {
+        (Some(title), ..) => title.clone(),
+        (_, Some(Stage::Drift), _) if label.number.is_none() => "Scheduled check for drift".to_owned(),
+        (_, Some(stage), Some(layer)) => summary::issue_title(stage, layer, None),
+        _ if label.kind == "pull" => "Pull request".to_owned(),
+        _ => "Change on a tracked branch".to_owned(),
+    }
+}
