@@ -39,13 +39,11 @@ ALTER TABLE layers ADD standing text NOT NULL GENERATED ALWAYS AS (
          WHEN record -> 'presence' ? 'absent' AND record -> 'live' = '"nothing"' THEN 'destroyed'
          ELSE 'managed' END) STORED;
 
--- A destroyed layer has no resources, even if its destroy left no backup. A retired layer keeps those that have not
--- turned up in another state, as all do after a move to another backend.
-CREATE VIEW live_resources AS
-    SELECT resources.*, repo_id, state_key, seq, taken_at, layers.name AS layer, environment,
-           standing = 'retired' AS is_retired
-    FROM resources JOIN indexed_states ON indexed_states.id = state_id JOIN layers USING (repo_id, state_key)
-    WHERE standing <> 'destroyed' AND NOT (standing = 'retired' AND taken_over);
+-- A destroyed layer has no resources, even if its destroy left no backup. A retired layer keeps those that are not
+-- `taken_over`, as all are after a move to another backend.
+CREATE VIEW live_states AS
+    SELECT indexed_states.*, name AS layer, environment, standing = 'retired' AS is_retired
+    FROM indexed_states JOIN layers USING (repo_id, state_key) WHERE standing <> 'destroyed';
 
 -- Whether an apply with this outcome got as far as the engine's work. Null while the apply has not ended.
 CREATE FUNCTION may_have_changed_state(outcome jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$

@@ -86,7 +86,7 @@ fn measure(work: impl Fn()) -> (Duration, Duration) {
 pub fn search() {
     let database = Database::on(Cluster::create(Durability::Real));
     let filling = timed(|| fill(&database));
-    let (db, total) = (&database.pool, database.count("SELECT count(*) FROM live_resources"));
+    let (db, total) = (&database.pool, database.count("SELECT count(*) FROM resources"));
     let repos = Vec::from_iter((1..=REPOS).map(|id| Readable { repo: RepoId(id), cloud_ids: CloudIds::Shown }));
     let (trivial, _) = measure(|| block_on(connect::ping(db)).unwrap());
     println!(

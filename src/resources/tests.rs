@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use chrono::DateTime;
 use serde_json::{Value, json};
 
@@ -149,4 +151,48 @@ fn without_the_plans_text_a_difference_counts_only_if_the_counts_explain_it() {
     assert_eq!(changes(&now, Some(BEFORE), &without_text((0, 1))), [0, 0, 1]);
     assert_eq!(changes(&now, None, &without_text((3, 0))), [2, 2, 2]);
     assert_eq!(changes(&now, None, &without_text((0, 2))), [0, 0, 0]);
+}
+
+#[test]
+fn no_loss_of_backups_or_texts_has_the_wrong_change_named() {
+    const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+    for seed in 0..500 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        // In half of the histories nothing is lost, and then every touch has to be known.
+        let loses = |random: &mut fastrand::Rng| seed % 2 == 1 && random.bool();
+        // Each resource's attribute is the number of the change that last touched it.
+        let (mut live, mut entries, mut applies) = (BTreeMap::<&str, String>::new(), None, Vec::new());
+        for number in 1..8 {
+            let progress = if random.u8(..3) == 0 { Progress::Unfinished } else { Progress::Finished };
+            let (mut headings, mut counts) = (Vec::new(), (0, 0));
+            for name in NAMES {
+                if random.bool() {
+                    continue;
+                }
+                let (event, count) = match live.contains_key(name) {
+                    true => ("updated in-place", &mut counts.1),
+                    false => ("created", &mut counts.0),
+                };
+                *count += 1;
+                headings.push(format!("{name} will be {event}"));
+                if progress == Progress::Finished || random.bool() {
+                    live.insert(name, number.to_string());
+                }
+            }
+            let kept = Vec::from_iter(headings.iter().map(String::as_str).take(if loses(&mut random) { 0 } else { 4 }));
+            applies.push(apply(number, progress, &kept, counts));
+            if loses(&mut random) {
+                continue;
+            }
+
+            let backup = resources(&Vec::from_iter(live.iter().map(|(name, change)| (*name, *name, &**change))));
+            let found = with_last_touches(backup, entries.as_deref(), &std::mem::take(&mut applies));
+            for Entry { resource, touch } in &found {
+                let named = touch.map(|touch| touch.change.to_string());
+                let is_excused = named.is_none() && seed % 2 == 1;
+                assert!(is_excused || named.as_ref() == live.get(&*resource.name), "seed {seed}: {resource:?}");
+            }
+            entries = Some(found);
+        }
+    }
 }

@@ -94,6 +94,7 @@ enum Comparison {
 }
 
 /// What the evidence says of one apply and one resource.
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Touched,
     Untouched,
@@ -116,12 +117,12 @@ pub fn with_last_touches(resources: Vec<Resource>, earlier: Option<&[Entry]>, ap
             (Some(_), None) => Comparison::Differs,
             (Some(_), Some(_)) => Comparison::Same,
         };
-        for apply in applies.iter().rev() {
-            match apply.verdict(&resource.address, comparison, explains_difference) {
-                Verdict::Touched => return Some(apply.touch),
-                Verdict::Doubtful => return None,
-                Verdict::Untouched => {}
-            }
+        let verdicts = applies.iter().map(|it| (it, it.verdict(&resource.address, comparison, explains_difference)));
+        let mut candidates = verdicts.rev().filter(|(_, verdict)| *verdict != Verdict::Untouched);
+        if let Some((last, verdict)) = candidates.next() {
+            // What an unfinished apply seems to have done may be the work of an earlier one.
+            let is_sure = last.progress == Progress::Finished || candidates.next().is_none();
+            return (verdict == Verdict::Touched && is_sure).then_some(last.touch);
         }
         // Another id at the same address is another object, which no change of Terrace's has touched.
         let before = same.or_else(|| by_address.get(&resource.address))?;

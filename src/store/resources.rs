@@ -130,7 +130,8 @@ pub async fn search(conn: impl PgExecutor<'_>, repos: &[Readable], query: &Query
 pub async fn of_layer(db: &PgPool, repo: Readable, state_key: &str, window: Window) -> Result<OfLayer> {
     let state_key = super::storable::text(state_key);
     let summary = query!(
-        r#"SELECT (SELECT count(*) FROM live_resources WHERE repo_id = $1 AND state_key = $2) AS "total!",
+        r#"SELECT (SELECT count(*) FROM live_states JOIN resources ON state_id = id
+                   WHERE repo_id = $1 AND state_key = $2 AND NOT (is_retired AND taken_over)) AS "total!",
                   (SELECT taken_at FROM indexed_states WHERE repo_id = $1 AND state_key = $2) AS as_of"#,
         repo.repo.0,
         state_key,
@@ -152,32 +153,39 @@ async fn select(
     let (ids, shows_ids): (Vec<_>, Vec<_>) =
         repos.iter().map(|it| (it.repo.0, it.cloud_ids == CloudIds::Shown)).unzip();
     let limit = window.limit.min(LARGEST_PAGE) as usize;
+    // A short text matches every resource, so `page` sorts as little of each as it can. The `CASE` keeps the planner from
+    // comparing each text twice.
     let mut items = query!(
-        r#"SELECT page.repo_id AS "repo_id!", full_name AS "repository!", state_key AS "state_key!", layer AS "layer!",
+        r#"WITH states AS MATERIALIZED (
+               SELECT live_states.*, full_name, shows_ids,
+                      row_number() OVER (ORDER BY full_name COLLATE "C", layer COLLATE "C", live_states.id) AS position
+               FROM unnest($1::bigint[], $2::boolean[]) AS readable (repo_id, shows_ids)
+               JOIN repos ON repos.id = repo_id JOIN live_states USING (repo_id)
+               WHERE $3::text IS NULL OR state_key = $3
+           ), page AS (
+               SELECT position, state_id, digest,
+                      strpos(lower_names, $7) > 0 OR shows_ids AND coalesce(lower_id = $4, false) AS is_exact
+               FROM states JOIN resources ON state_id = states.id
+               WHERE NOT (is_retired AND taken_over)
+                 AND CASE WHEN strpos(lower_names, $4) > 0 THEN true ELSE shows_ids AND strpos(lower_id, $4) > 0 END
+               ORDER BY is_exact DESC, position, address, digest LIMIT $5 OFFSET $6
+           )
+           SELECT states.repo_id AS "repo_id!", full_name AS "repository!", state_key AS "state_key!", layer AS "layer!",
                   environment, address AS "address!", type AS "resource_type!", name AS "name!",
                   CASE WHEN shows_ids THEN cloud_id END AS cloud_id, change_id, changes.kind AS "change_kind?",
                   changes.number AS "number?", touched_at, taken_at AS "as_of!", is_retired AS "is_retired!",
-                  EXISTS (SELECT FROM runs WHERE (repo_id, state_key) = (page.repo_id, page.state_key) AND kind = 'apply'
-                                             AND seq > page.seq AND may_have_changed_state(outcome)) AS "is_outdated!"
-           FROM (
-               SELECT repo_id, full_name, state_key, layer, environment, address, type, name, cloud_id, change_id,
-                      touched_at, taken_at, is_retired, seq, state_id, digest, shows_ids,
-                      strpos(lower_names, E'\n' || $4 || E'\n') > 0 OR shows_ids AND coalesce(lower_id = $4, false) AS is_exact
-               FROM unnest($1::bigint[], $2::boolean[]) AS readable (repo_id, shows_ids)
-               JOIN repos ON repos.id = repo_id JOIN live_resources USING (repo_id)
-               WHERE ($3::text IS NULL OR state_key = $3)
-                 AND (strpos(lower_names, $4) > 0 OR shows_ids AND strpos(lower_id, $4) > 0)
-               ORDER BY is_exact DESC, full_name COLLATE "C", layer COLLATE "C", state_id, address, digest
-               LIMIT $5 OFFSET $6
-           ) AS page
+                  EXISTS (SELECT FROM runs WHERE (repo_id, state_key) = (states.repo_id, states.state_key) AND kind = 'apply'
+                                             AND seq > states.seq AND may_have_changed_state(outcome)) AS "is_outdated!"
+           FROM page JOIN states USING (position) JOIN resources USING (state_id, digest)
            LEFT JOIN changes ON changes.id = change_id
-           ORDER BY is_exact DESC, full_name COLLATE "C", layer COLLATE "C", state_id, address, digest"#,
+           ORDER BY is_exact DESC, position, address, digest"#,
         &ids,
         &shows_ids,
         state_key,
         text,
         limit as i64 + 1,
         i64::from(window.offset),
+        format!("\n{text}\n"),
     )
     .map(|row| Found {
         repo_id: RepoId(row.repo_id),
