@@ -108,7 +108,10 @@ impl IntoResponse for Refusal {
                     p { "See what waits for you, what has failed and what was applied, in the repositories that you can read." }
                     a.button.primary href=(link) { "Sign in with GitHub" }
                 }
-                Self::NotFound | Self::SignInFailed => { p { (message) } a.button href="/" { "Start again" } }
+                Self::NotFound | Self::BadRequest(_) => {
+                    p { (message) } (pages::search_box()) a.button href="/" { "Start again" }
+                }
+                Self::SignInFailed => { p { (message) } a.button href="/" { "Start again" } }
                 _ => p { (message) }
             }
         };

@@ -54,9 +54,9 @@ pub async fn locked_layers(conn: impl PgExecutor<'_>, repos: &[RepoId]) -> Resul
     query_as!(
         LockedLayer,
         r#"SELECT layers.repo_id AS repo, name, state_key AS state, label_of(changes.id) AS "holder!: _",
-                  coalesce((SELECT max(at) FROM audit WHERE change_id = changes.id AND event = 'locked' AND layer = name),
-                           heard_at) AS "since!",
-                  (SELECT id FROM runs WHERE change_id = changes.id AND state_key = layers.state_key
+                  coalesce((SELECT at FROM audit WHERE (repo_id, layer, event) = (layers.repo_id, name, 'locked')
+                            AND change_id = changes.id ORDER BY id DESC LIMIT 1), heard_at) AS "since!",
+                  (SELECT id FROM runs WHERE (repo_id, state_key, change_id) = (layers.repo_id, layers.state_key, changes.id)
                    ORDER BY seq DESC LIMIT 1) AS "run: _"
            FROM layers JOIN changes ON (changes.repo_id, key) = (layers.repo_id, locked_by)
            WHERE layers.repo_id = ANY($1) ORDER BY name"#,

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use axum::{Router, routing::get};
 use maud::{DOCTYPE, Markup, html};
 
+pub use self::resources::search_box;
 use super::{Site, Viewer, views::Scope};
 
 pub fn routes() -> Router<Arc<Site>> {
@@ -72,7 +73,7 @@ impl Frame<'_> {
                 .bar {
                     a.brand href="/" { (assets::logo()) span { "Terrace" } }
                     @if let Some((scope, _)) = self.within { a.repo href=(scope.path()) { (scope.repo.full_name) } }
-                    (resources::search_box())
+                    (search_box())
                     form.account method="post" action="/auth/sign-out" {
                         @if let Some(person) = self.viewer.person() { span { (person.login) } }
                         button { "Sign out" }

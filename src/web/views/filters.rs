@@ -19,6 +19,7 @@ use crate::{
     web::Refusal,
 };
 
+const MOST_SELECTORS: usize = 50;
 const MOST_CHOICES: usize = 50;
 const LONGEST_QUOTE: usize = 100;
 
@@ -29,12 +30,17 @@ pub const UNTIL: (&str, &str) = ("until", "The last day.");
 
 /// The names of all layers, of today or of the past, that any of the `layer` values selects.
 pub async fn layers(scope: &Scope, listing: &Listing) -> Result<Option<Vec<String>>, Refusal> {
-    if listing.text("layer").is_none() {
+    let words = listing.texts("layer");
+    if words.is_empty() {
         return Ok(None);
+    } else if words.len() > MOST_SELECTORS {
+        return Err(Refusal::BadRequest(format!(
+            "Give layer at most {MOST_SELECTORS} times. A glob selects many layers."
+        )));
     }
     let known = choices::layers(&scope.server.db, scope.repo.id).await?;
     let mut names = BTreeSet::new();
-    for word in listing.texts("layer") {
+    for word in words {
         let selector = Selector::parse(word);
         let is_selected = |KnownLayer { name, dir, environment, .. }: &&KnownLayer| {
             let dir_in_name = name.rsplit_once(':').map_or(name.as_str(), |(dir, _)| dir);

@@ -238,8 +238,8 @@ impl RunDetails {
         report.iter_mut().for_each(|report| scope.redact(report));
         let rows = || report.iter().flat_map(|report| &report.rows);
         let row_of_plan = rows().find(|row| row.plan.as_ref().is_some_and(|plan| Some(plan.run) == found.plan_run));
-        let row = row_of_plan.or_else(|| rows().find(|row| row.run == Some(id))).filter(|row| !row.status.is_done());
-        let progress = report.as_ref().zip(row).map(|(report, row)| Progress::of(scope, report, row));
+        let row = row_of_plan.or_else(|| rows().find(|row| row.run == Some(id)));
+        let progress = report.as_ref().zip(row).and_then(|(report, row)| Progress::of(scope, report, row));
         let (error, warnings, mut checks) = match found.outcome.take() {
             Some(Outcome::Failed(failure)) => (Some(failure.message), Vec::new(), failure.checks),
             Some(Outcome::Applied { warnings }) => (None, warnings, Vec::new()),

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::Scope;
 use crate::{
-    policy::{Approver, Blocker, EditReview, Report, Row, Stage, Stop},
+    policy::{Approver, Blocker, EditReview, Report, Row, Stage, Status, Stop},
     report::render::{Context, go_ahead, steps, summary, words},
     store::history::ChangeLabel,
 };
@@ -38,7 +38,12 @@ pub struct MissingApproval {
 }
 
 impl Progress {
-    pub(super) fn of(scope: &Scope, report: &Report, row: &Row) -> Self {
+    /// None if the row is done, or its pull request was closed with no apply running or broken.
+    pub(super) fn of(scope: &Scope, report: &Report, row: &Row) -> Option<Self> {
+        let outlasts_closing = matches!(row.status, Status::Applying | Status::ApplyFailed | Status::Interrupted);
+        if row.status.is_done() || (report.stage == Stage::Closed && !outlasts_closing) {
+            return None;
+        }
         let (server, rows) = (&scope.server, std::slice::from_ref(row));
         let run_url = |run| server.run_url(run);
         let context = Context { repo: &scope.repo.full_name, dashboard: &server.public_url, run_url: &run_url };
@@ -49,13 +54,13 @@ impl Progress {
             },
             text: Markdown(words::need(missing)),
         });
-        Self {
+        Some(Self {
             status: row.status.to_string(),
             detail: of_row(report, row),
             missing_approvals: missing_approvals.collect(),
             next_steps: steps::steps(report, rows, &[], &context).iter().map(|step| Markdown(step.line())).collect(),
             new_powers: Some(go_ahead::list(rows).text).filter(|text| !text.is_empty()).map(Markdown),
-        }
+        })
     }
 }
 

@@ -84,6 +84,7 @@ fn a_value_that_names_nothing_is_refused_with_the_choices() {
         ("runs?state=abc", "(envs/prod/app)"),
         ("audit?since=yesterday", "2026-03-01"),
         ("applies?since=2026-03-02&until=2026-03-01", "Swap them"),
+        (&format!("runs?{}", "layer=prod&".repeat(51)), "at most 50 times"),
         ("runs?limit=many", "whole number"),
     ] {
         let refusal = get(&format!("/repos/acme/infra/{query}"));

@@ -64,6 +64,10 @@ fn a_plans_page_says_whose_approval_is_missing_and_what_else_blocks() {
         !page_for(&world, RITA, &run).contains("Approval is missing"),
         "nobody can approve a plan that was replaced"
     );
+
+    ALICE.closes(&pull);
+    world.settle();
+    assert!(script_of(&world, RITA)(&format!("/runs/{}", newest_run(&world, "plan"))).json()["progress"].is_null());
 }
 
 #[test]
