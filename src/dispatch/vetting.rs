@@ -94,6 +94,8 @@ impl Run {
         ensure!(counts.iter().all(|count| *count <= MAX_COUNT), "it counts more resources than a plan can have");
         self.vet_message(&mut summary.engine);
         summary.losses.iter_mut().for_each(|loss| self.vet_message(&mut loss.address));
+        let changes = summary.changes.as_mut().context("it does not list what the plan changes")?;
+        changes.addresses_mut().for_each(|address| self.vet_message(address));
         summary.checks.iter_mut().for_each(|check| self.vet_check(check));
         if let Some(Cost::Unknown { why }) = &mut summary.cost {
             self.vet_message(why);

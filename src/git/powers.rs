@@ -16,7 +16,7 @@ use crate::{
     common::ids::Oid,
     layers::{
         Layer, MAX_FILE_BYTES, Tree,
-        powers::{self, Analysis, Downloads},
+        powers::{self, Analysis, Downloads, UnseenCode},
     },
 };
 
@@ -75,5 +75,12 @@ impl Repository {
             })
         });
         Ok(analyses.await??)
+    }
+
+    /// Fails if the mirror lacks one of the layer's files.
+    pub async fn unseen_code(&self, layer: Layer) -> anyhow::Result<UnseenCode> {
+        let found = self
+            .with_blobs(move |blobs| powers::find_unseen_code(&layer, &mut |oid| blobs.read(oid, MAX_FILE_BYTES + 1)));
+        Ok(found.await??)
     }
 }

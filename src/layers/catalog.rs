@@ -153,6 +153,11 @@ impl Catalog {
         here.chain(elsewhere).filter(|state| **state != layer.state).cloned().collect()
     }
 
+    /// The states that layers read by their full address, and that belong to no layer of this tree.
+    pub fn states_read_elsewhere(&self) -> impl Iterator<Item = &StateKey> {
+        self.layers.iter().flat_map(|layer| &layer.unmatched_reads).filter(|state| self.by_state(state).is_none())
+    }
+
     /// Whether a path is an input of more than one layer.
     pub fn is_shared(&self, path: &str) -> bool {
         self.shared.contains(path)

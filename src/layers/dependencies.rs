@@ -1,5 +1,5 @@
 //! Collects what a layer's code takes from outside the repository: the versions of its engine (Terraform or OpenTofu)
-//! and of Terragrunt, its providers, and its remote modules.
+//! and of Terragrunt, its providers, its remote modules, and existing objects.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -22,6 +22,8 @@ pub struct Dependencies {
     pub providers: BTreeSet<ProviderRequirement>,
     /// The remote modules that the code calls, and a Terragrunt unit's remote source.
     pub modules: BTreeSet<RemoteModule>,
+    /// The files that have `import` blocks.
+    pub import_files: BTreeSet<String>,
 }
 
 /// A constraint that a program checks its own version against.
@@ -68,10 +70,12 @@ impl Dependencies {
         self.has_language_block |= other.has_language_block;
         self.providers.extend(other.providers);
         self.modules.extend(other.modules);
+        self.import_files.extend(other.import_files);
     }
 
     /// Adds the versions of engines and providers that one module asks for.
     pub(super) fn add_module(&mut self, module: &Module) {
+        self.import_files.extend(module.of_kind("import").map(|(file, _)| file.to_string()));
         let names: HashSet<_> = module.files.iter().map(|file| path::name(file)).collect();
         let blocks = |engine, kind| -> Vec<(&str, &Block)> {
             let read = module.of_kind(kind).filter(|(file, _)| module::is_read_by(engine, file, &names));

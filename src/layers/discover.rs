@@ -115,6 +115,10 @@ pub fn discover(
         let matching = ruling.matching(layer);
         stacks.assign(layer);
         ruling::apply(layer, &matching);
+        if !layer.rules.routine.is_empty() && ruling.forbids_routine(layer) {
+            layer.rules.routine.clear();
+            layer.notes.push("the server's rules ask for an approval, so the rule `routine` has no effect".into());
+        }
         layer.rules.pools = ruling.server.pools_of(layer);
         let after_rule = matching.iter().copied().rfind(|rule| rule.after.is_some());
         let inputs_rule = matching.iter().copied().rfind(|rule| rule.has_inputs());

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Kind, path};
+use super::{Entry, Kind, Tree, path};
 use crate::common::ids::{Digest, Oid};
 
 /// Every file that a layer reads, by its path from the repository's root. Cheap to clone.
@@ -33,6 +33,13 @@ impl Inputs {
         let mut paths: Vec<_> = here.chain(there).map(|path| path.to_string()).collect();
         paths.sort();
         paths
+    }
+
+    /// A tree that has these files and no others.
+    pub fn to_tree(&self) -> Tree {
+        let mut tree = Tree::default();
+        self.0.iter().for_each(|(path, entry)| tree.insert(path, entry.clone()));
+        tree
     }
 
     pub fn contains(&self, path: &str) -> bool {

@@ -2,6 +2,7 @@
 //! Terrace plans and applies: a root module or Terragrunt unit with one state. Start at `discover`. Nothing here does
 //! I/O or runs Terraform; the caller supplies the files of one commit.
 
+pub mod address;
 mod backend_keys;
 mod cache;
 mod catalog;
@@ -13,6 +14,7 @@ mod environments;
 mod eval;
 mod evidence;
 mod glob;
+mod guards;
 pub(crate) mod hcl;
 mod inputs;
 mod layer;
@@ -42,6 +44,7 @@ mod tests;
 mod tree;
 pub mod trusted;
 mod units;
+mod windows;
 mod yaml_limits;
 
 pub use cache::Cache;
@@ -50,6 +53,7 @@ pub use config::{Config, ConfigError, List, RepoPatterns, Rule, Text, parse_yaml
 pub use dependencies::{CheckedBy, Dependencies, ProviderRequirement, RemoteModule, VersionRequirement};
 pub use discover::{DiscoveryError, discover};
 pub use evidence::{OtherTool, ToolFile, Unread, UnreadValues, yaml};
+pub use guards::{ChangeAction, ChangePattern, Guard, GuardMatch, routine_entries};
 pub use inputs::Inputs;
 pub use layer::{Fault, Layer};
 pub use limit::Limit;
@@ -61,6 +65,7 @@ pub use selector::{Selector, nearest};
 pub use server_rules::{BackendEnv, ServerRules};
 pub use stacks::Stack;
 pub use tree::{Entry, Kind, Tree};
+pub use windows::{Opening, Window, Windows};
 
 /// How much of a file is read. A larger file of code blocks its layer; any other large file is just an input.
 pub const MAX_FILE_BYTES: usize = 4 << 20;

@@ -78,7 +78,8 @@ pub fn link(
             reads.extend(owner);
             if owner.is_none() {
                 unmatched_reads.extend(read.address.complete_key());
-                notes.insert(format!("{} matches no single layer's state, so it gives no order", read.block));
+                notes
+                    .insert(format!("{} matches no single layer of this repository, so it gives no order", read.block));
             }
             budget.spend(steps)?;
         }

@@ -13,6 +13,7 @@ use croner::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{ChangePattern, Guard, Windows};
 use crate::owners::Owner;
 
 /// The settings that shape a plan. A saved plan no longer fits once any of them changes.
@@ -57,6 +58,9 @@ pub struct Rules {
     pub apply: Trigger,
     pub approvals: u32,
     pub approvers: Vec<Owner>,
+    pub guards: Vec<Guard>,
+    pub routine: Vec<ChangePattern>,
+    pub windows: Windows,
     pub self_approval: bool,
     /// Whether a plan with new powers waits for a second person.
     pub go_ahead: bool,
@@ -196,7 +200,7 @@ pub enum Tool {
     Command(Vec<String>),
 }
 
-/// When a layer is looked at for drift.
+/// When a layer is looked at for drift, or a window opens.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schedule {
     pub cron: String,
@@ -234,6 +238,9 @@ impl Default for Rules {
             apply: Trigger::Approval,
             approvals: 1,
             approvers: Vec::new(),
+            guards: Vec::new(),
+            routine: Vec::new(),
+            windows: Windows::default(),
             self_approval: false,
             go_ahead: true,
             require: Vec::new(),

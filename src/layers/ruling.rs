@@ -41,6 +41,13 @@ impl<'a> Ruling<'a> {
         layer
     }
 
+    /// Whether the platform's own rules ask for an approval of the layer, and call nothing routine. The repository's
+    /// `routine` must not waive that approval.
+    pub fn forbids_routine(&self, layer: &Layer) -> bool {
+        let matching = || self.server.rules.iter().filter(|rule| rule.matches(layer));
+        matching().any(Rule::asks_for_approval) && !matching().any(Rule::has_routine)
+    }
+
     /// Whether rules say what the layers of a root module are planned with, so that no weaker evidence has a say.
     /// `conventional` are the layers that the names of its files give, which such rules were written for.
     pub fn settles(&self, conventional: &[Variant], dir: &str) -> bool {

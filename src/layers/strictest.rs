@@ -48,11 +48,20 @@ fn strictest(own: &Rules, other: &Rules) -> Option<Rules> {
         (Some(own), Some(other)) if own != other => return None,
         (own, other) => own.clone().or(other.clone()),
     };
+    let windows = match (&own.windows, &other.windows) {
+        (own, other) if other.is_empty() || own == other => own.clone(),
+        (own, other) if own.is_empty() => other.clone(),
+        _ => return None,
+    };
+    let further_guards = other.guards.iter().filter(|guard| !own.guards.contains(guard));
     let further_requirements = other.require.iter().filter(|requirement| !own.require.contains(requirement));
     (own.branch == other.branch && own.pools == other.pools).then_some(Rules {
         apply,
         approvals: own.approvals.max(other.approvals),
         approvers: common_approvers(&own.approvers, &other.approvers)?,
+        guards: own.guards.iter().chain(further_guards).cloned().collect(),
+        routine: own.routine.iter().filter(|entry| other.routine.contains(entry)).cloned().collect(),
+        windows,
         self_approval: own.self_approval && other.self_approval,
         require: own.require.iter().chain(further_requirements).copied().collect(),
         github_environment,
@@ -88,11 +97,12 @@ mod tests {
     #[test]
     fn each_rule_is_the_stricter_of_the_two() {
         let one = "approvals: 0, self_approval: true, apply: merge, approvers: ['@a', '@b'], max_monthly_increase: 5, \
-                   require: linked_issue, timeout: 2h";
+                   require: linked_issue, timeout: 2h, guards: [{ actions: destroy }], routine: [{ actions: move }]";
         let other = "approvals: 2, approvers: ['@b', '@c'], max_monthly_increase: 9, github_environment: prod, \
-                     max_plan_age: 7d";
+                     max_plan_age: 7d, windows: [{ cron: '0 9 * * *', duration: 1h }]";
         let both = "approvals: 2, apply: merge, approvers: '@b', max_monthly_increase: 5, require: linked_issue, \
-                    github_environment: prod";
+                    github_environment: prod, guards: [{ actions: destroy }], \
+                    windows: [{ cron: '0 9 * * *', duration: 1h }]";
         for (own, other) in [(one, other), (other, one)] {
             let bound = catalog(own).bound_by(&catalog(other));
             assert_eq!(bound.layers()[0].rules, catalog(both).layers()[0].rules);
@@ -105,6 +115,7 @@ mod tests {
         for (own, other) in [
             ("approvers: '@a'", "approvers: '@b'"),
             ("github_environment: a", "github_environment: b"),
+            ("windows: [{ cron: '0 9 * * *', duration: 1h }]", "windows: [{ cron: '0 9 * * *', duration: 2h }]"),
             ("", "apply: never"),
             ("", "branch: release"),
             ("", "mode: refresh-only"),

@@ -36,5 +36,5 @@ pub use output::{action::*, audit::*, blockers::*, effects::*, report::*};
 pub use scope::trust::may_read_code;
 pub use state::{
     AffectedChanges, BrokenBranch, Change, ChangeKey, Freeze, LastApply, LayerRecord, Ledger, Lock, LockEnd, RepoState,
-    RequestKind, Successor,
+    RequestKind, Successor, WriterElsewhere,
 };

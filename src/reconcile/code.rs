@@ -231,6 +231,7 @@ fn empty(branch: &str, tip: &Oid, stop: Option<Stop>) -> Code {
         edits_rules: false,
         edits: Vec::new(),
         likely_layers: Vec::new(),
+        unseen: BTreeMap::new(),
     }
 }
 

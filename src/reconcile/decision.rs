@@ -58,7 +58,13 @@ impl Reconciler<'_> {
             false => (Vec::new(), store::changes::states_with_newer_pulls(db, due.id, RECENT_PULLS).await?),
         };
         let trust = self.trust(due.key, &change, &commands, &mut cached).await?;
-        let code = self.code(due.key, cached.pull.as_ref(), &change, trust).await?;
+        let mut code = self.code(due.key, cached.pull.as_ref(), &change, trust).await?;
+        self.add_unseen_code(&mut code, &change).await;
+        self.follow_other_repositories(code.catalog.states_read_elsewhere().cloned().collect()).await?;
+        let readers_elsewhere = match Vec::from_iter(change.states().cloned()) {
+            states if states.is_empty() => Vec::new(),
+            states => store::layers::elsewhere::readers(db, &self.repo, &states).await?,
+        };
         let mut facts = Facts {
             key: due.key,
             now: Utc::now(),
@@ -84,6 +90,7 @@ impl Reconciler<'_> {
             commands,
             runs: self.progress(&change).await?,
             published_at,
+            readers_elsewhere,
             answers: cached.answers,
             emergency: self.server.platform.emergency.clone(),
             other_emergency: Vec::new(),

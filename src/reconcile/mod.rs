@@ -14,6 +14,7 @@ mod code;
 mod commit;
 mod decision;
 mod edits;
+mod elsewhere;
 mod events;
 mod installations;
 mod intake;
@@ -25,6 +26,7 @@ mod pushers;
 mod questions;
 mod retry;
 mod stacks;
+mod unseen;
 mod untrusted;
 
 use std::collections::BTreeSet;
@@ -102,6 +104,8 @@ pub async fn run(server: &Server, claim: &Claim) -> Result<()> {
             _ => reconciler.decide_or_retry_later(change).await?,
         }
     }
+    reconciler.tell_other_repositories().await?;
+    reconciler.follow_other_repositories(BTreeSet::new()).await?;
     merged?;
     reconciler.schedule().await
 }

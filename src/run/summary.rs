@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::CheckResult;
+use super::{CheckResult, PlanChanges};
 use crate::common::ids::Digest;
 
 /// What a plan would do, without any attribute's value. The plan's text is stored separately.
@@ -22,6 +22,9 @@ pub struct PlanSummary {
     pub cost: Option<Cost>,
     #[serde(default)]
     pub cautions: Vec<Caution>,
+    /// None in a report, which has no use for them, and for a plan that was stored without them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<PlanChanges>,
 }
 
 impl PlanSummary {

@@ -19,12 +19,12 @@ use super::{
     init::{Init, StatePresence},
     mask::TIME_TO_LEARN,
     output::{DATA_LIMIT, TEXT_LIMIT},
-    planfile::{self, Plan, text},
+    planfile::{self, ActingModules, Plan, text},
     state::StoredState,
     unread_files::UnreadFiles,
 };
 use crate::{
-    layers::Mode,
+    layers::{Engine, Mode},
     run::{Cause, Failure, Loss, PlanOptions, PlanSummary},
 };
 
@@ -130,6 +130,9 @@ impl Runner {
 
         let mask_keys = |address: &str| text::replace_keys(address, |key| session.mask(key));
         let masked = |loss: Loss| Loss { address: mask_keys(&loss.address), ..loss };
+        let is_unit = layer.settings.engine == Some(Engine::Terragrunt);
+        let mut changes = plan.changes(if is_unit { ActingModules::OnlyRoot } else { ActingModules::Any });
+        changes.addresses_mut().for_each(|address| *address = mask_keys(address));
         let summary = PlanSummary {
             fingerprint: plan.fingerprint(fingerprint_key, &layer.state, options)?,
             counts: plan.counts(),
@@ -139,6 +142,7 @@ impl Runner {
             checks: checked.results,
             cost: checked.cost,
             cautions: cautions::about(&plan, &apply_credentials, mask_keys),
+            changes: Some(changes),
         };
         let Some(unread) = unread else { return Ok(Planned { summary, text, bundle: Vec::new() }) };
         let manifest = Manifest {

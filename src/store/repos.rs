@@ -145,3 +145,8 @@ pub async fn advance(
     .fetch_optional(conn)
     .await
 }
+
+/// Locks the row as `advance` does, for a transaction that leaves the ledger alone.
+pub async fn lock(conn: impl PgExecutor<'_>, id: RepoId) -> Result<()> {
+    query!("SELECT FROM repos WHERE id = $1 FOR NO KEY UPDATE", id.0).execute(conn).await.map(drop)
+}

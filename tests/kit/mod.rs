@@ -47,7 +47,7 @@ pub mod prelude {
             model::{MergeMethod, Role, Verdict},
         },
         hcl::{self, layer},
-        people::{ALICE, BOB, CAROL, DAVE, ERIN, OLGA, Proposal, RITA},
+        people::{ALICE, BOB, CAROL, DAVE, ERIN, OLGA, Proposal, RITA, wait_for_second_after},
         summary::{mentions, steady},
         wait_for, wait_until,
     };

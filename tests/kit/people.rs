@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{
     Conversation, Files, Pull, Repo,
     conversation::Said,
-    github::model::{MergeMethod, PullRequest, Review, Verdict, next_id, now},
+    github::model::{MergeMethod, PullRequest, Review, Time, Verdict, next_id, now},
     wait_until,
 };
 
@@ -363,5 +363,10 @@ impl LateMerge {
 /// An approval covers only what was on show in an earlier second.
 fn reads(on: &Conversation) {
     let shown = on.look(|issue| issue.summaries().last().map(|text| text.updated_at()));
-    wait_until("the next second", || shown.is_none_or(|shown| shown < now()));
+    shown.into_iter().for_each(wait_for_second_after);
+}
+
+/// GitHub dates things in whole seconds, so only what happens in a later second is known to come after `time`.
+pub fn wait_for_second_after(time: Time) {
+    wait_until("the next second", || time < now());
 }

@@ -10,9 +10,9 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish};
 
 use crate::{
     common::ids::LayerName,
-    layers::Layer,
+    layers::{Layer, Mode, routine_entries},
     report,
-    run::{CheckResult, Cost, Failure, Finding, Level, LossKind},
+    run::{CheckResult, Cost, Failure, Finding, Level, LossKind, PlanSummary},
     runner::{Error, Planned},
 };
 
@@ -57,7 +57,7 @@ impl Screen {
             }
             let mut out = io::stdout().lock();
             writeln!(out, "== {}: {verdict}\n", layer.name)?;
-            for paragraph in paragraphs(result).iter().filter(|paragraph| !paragraph.is_empty()) {
+            for paragraph in paragraphs(layer, result).iter().filter(|paragraph| !paragraph.is_empty()) {
                 writeln!(out, "{}\n", printable(paragraph))?;
             }
             Ok(Row { layer: layer.name.clone(), verdict })
@@ -72,7 +72,7 @@ impl Screen {
     }
 }
 
-fn paragraphs(result: &Result<Planned, Error>) -> Vec<String> {
+fn paragraphs(layer: &Layer, result: &Result<Planned, Error>) -> Vec<String> {
     match result {
         Ok(Planned { summary, text, .. }) => {
             let losses = summary.losses.iter().map(|loss| match loss.kind {
@@ -85,11 +85,40 @@ fn paragraphs(result: &Result<Planned, Error>) -> Vec<String> {
             });
             let text = if summary.counts.is_empty() { String::new() } else { text.clone() };
             let failure = Failure::of_checks(summary).map(|failure| failure.message).unwrap_or_default();
-            vec![text, losses.collect::<Vec<_>>().join("\n"), failure, findings(&summary.checks), cost.collect()]
+            vec![
+                text,
+                losses.collect::<Vec<_>>().join("\n"),
+                under_rules(layer, summary),
+                failure,
+                findings(&summary.checks),
+                cost.collect(),
+            ]
         }
         Err(Error::Failed(failure)) => vec![failure.message.clone(), findings(&failure.checks)],
         Err(Error::Stopped) => Vec::new(),
     }
+}
+
+/// The guards that the plan sets off, and whether it is routine. Empty for a layer with neither rule.
+fn under_rules(layer: &Layer, summary: &PlanSummary) -> String {
+    let Some(changes) = summary.changes.as_ref().filter(|_| !summary.counts.is_empty()) else { return String::new() };
+    let guards = layer.rules.guards.iter().filter_map(|guard| {
+        let found = guard.check(changes)?;
+        let more = if found.more > 0 { format!(" and {} more", found.more) } else { String::new() };
+        Some(format!("Sets off the guard {{ {guard} }} with {}{more}", found.resources.join(", ")))
+    });
+    let mut lines: Vec<_> = guards.collect();
+    if !layer.rules.routine.is_empty() {
+        let may_be_routine = lines.is_empty() && layer.settings.mode == Mode::Normal;
+        lines.push(match routine_entries(&layer.rules.routine, changes).filter(|_| may_be_routine) {
+            Some(entries) => format!(
+                "Routine by {}, unless the code also changes what no plan shows, such as a provisioner",
+                Vec::from_iter(entries.iter().map(|entry| format!("{{ {entry} }}"))).join(" and ")
+            ),
+            None => "Not routine, so it needs its approvals".to_owned(),
+        });
+    }
+    lines.join("\n")
 }
 
 /// The findings as `path:line: level: message`, which editors and terminals link to the file.

@@ -170,3 +170,41 @@ impl<T: JsonSchema> JsonSchema for OrShort<T> {
         json_schema!({ "anyOf": [{ "type": "string" }, { "const": false }, generator.subschema_for::<T>()] })
     }
 }
+
+/// A mapping as it is written, whose keys have to be checked against each other.
+pub trait Written {
+    type Value: Clone + fmt::Debug;
+
+    fn check(self) -> Result<Self::Value, String>;
+}
+
+/// The value of a mapping that has passed its check.
+pub struct Checked<W: Written>(pub W::Value);
+
+impl<'de, W: Written + Deserialize<'de>> Deserialize<'de> for Checked<W> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        W::deserialize(deserializer)?.check().map(Self).map_err(de::Error::custom)
+    }
+}
+
+impl<W: Written> Clone for Checked<W> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<W: Written> fmt::Debug for Checked<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<W: Written + JsonSchema> JsonSchema for Checked<W> {
+    fn schema_name() -> Cow<'static, str> {
+        W::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        W::json_schema(generator)
+    }
+}

@@ -3,6 +3,7 @@
 //! way of the JSON Schema.
 
 mod checks;
+mod entries;
 mod error;
 mod forms;
 mod repos;

@@ -10,10 +10,11 @@ use serde_saphyr::Spanned;
 use super::{
     Declared, RepoPatterns,
     checks::{Command, Variables, WrittenCheck},
+    entries::{GuardEntry, RoutineEntry, WindowEntry},
     forms::{List, OrShort, Text, present},
     values::{Amount, Automerge, Count, Cron, Flag, Name, Order, Person, Span, Version, Zone},
 };
-use crate::layers::{Engine, Layer, Mode, Requirement, Schedule, Selector, Trigger, glob::Glob, path};
+use crate::layers::{Engine, Layer, Mode, Requirement, Schedule, Selector, Trigger, Windows, glob::Glob, path};
 
 /// Settings for the layers that `match` selects.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -62,6 +63,12 @@ pub struct Rule {
     approvals: Option<Text<Count>>,
     /// `@login` or `@org/team`. One of them must be among those who approve.
     approvers: Option<List<Text<Person>>>,
+    /// What some changes need on top of all else. The guards of all rules that match add up.
+    guards: Option<Vec<GuardEntry>>,
+    /// The changes that need no approval, if a plan has no others.
+    routine: Option<Vec<RoutineEntry>>,
+    /// When an apply may start. By default, at any time.
+    windows: Option<Vec<WindowEntry>>,
     /// Whether those who wrote a change may approve it. False by default.
     #[schemars(with = "Option<bool>")]
     self_approval: Option<Text<Flag>>,
@@ -155,6 +162,15 @@ impl Rule {
         format!("{copied:?}").split(", ").filter(|key| !key.ends_with(": None")).map(str::len).sum()
     }
 
+    pub(in crate::layers) fn asks_for_approval(&self) -> bool {
+        self.approvals.as_ref().is_some_and(|count| count.0.0 > 0)
+            || self.approvers.as_ref().is_some_and(|it| !it.is_empty())
+    }
+
+    pub(in crate::layers) fn has_routine(&self) -> bool {
+        self.routine.is_some()
+    }
+
     pub(in crate::layers) fn has_inputs(&self) -> bool {
         self.inputs.is_some()
     }
@@ -216,6 +232,9 @@ impl Rule {
         set(&mut rules.apply, &self.apply, |trigger| *trigger);
         set(&mut rules.approvals, &self.approvals, |count| count.0.0);
         set(&mut rules.approvers, &self.approvers, people);
+        rules.guards.extend(self.guards.iter().flatten().map(|guard| guard.0.clone()));
+        set(&mut rules.routine, &self.routine, |entries| entries.iter().map(|entry| entry.0.clone()).collect());
+        set(&mut rules.windows, &self.windows, |entries| Windows(entries.iter().map(WindowEntry::window).collect()));
         set(&mut rules.self_approval, &self.self_approval, |flag| flag.0.0);
         set(&mut rules.go_ahead, &self.go_ahead, |flag| flag.0.0);
         set(&mut rules.require, &self.require, |list| list.to_vec());

@@ -7,7 +7,7 @@ use chrono_tz::Tz;
 
 use super::error::unknown;
 use crate::{
-    layers::{MergeMethod, Schedule, nearest, path},
+    layers::{ChangeAction, MergeMethod, Schedule, nearest, path},
     owners::Owner,
 };
 
@@ -81,6 +81,26 @@ parsed! {
         let meant = nearest(text, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
         format!("unknown time zone `{text}`; write one like `{}`", meant.unwrap_or("Europe/Paris"))
     });
+    Action(ChangeAction) = |text| {
+        use ChangeAction::*;
+        let all = [Create, Update, Replace, Destroy, Import, Move, Forget, Output];
+        let found = all.into_iter().find(|action| action.to_string().eq_ignore_ascii_case(text.trim()));
+        found.ok_or_else(|| unknown("action", text, &all.map(|it| it.to_string()).each_ref().map(String::as_str)))
+    };
+    ResourceGlob(String) = |text| match text.trim() {
+        "" => Err("a pattern cannot be empty; `*` matches every resource".into()),
+        glob if glob.len() > 500 => Err("a pattern is over the limit of 500 characters; write several".into()),
+        glob if glob.starts_with('!') || glob.split('"').step_by(2).any(|it| it.contains(['{', ',', ' '])) => {
+            Err(format!("`{text}` matches no resource; only `*` and `?` are special, so list each pattern by itself"))
+        }
+        glob => Ok(glob.into()),
+    };
+    AttributeName(String) = |text| match text.trim() {
+        name if !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '_' | '-')) => {
+            Ok(name.to_lowercase())
+        }
+        _ => Err(format!("`{text}` is not the name of a top-level attribute, such as `tags`")),
+    };
     Automerge(Option<MergeMethod>) = |text| match text {
         "false" => Ok(None),
         "merge" => Ok(Some(MergeMethod::Merge)),

@@ -65,7 +65,8 @@ pub fn keep(block: &mut Block) -> bool {
             block.attributes.retain_mut(|attribute| {
                 is_loop(&attribute.name) || is_alias(&attribute.name) || matters(&attribute.name, &mut attribute.value)
             });
-            kind == "provider" || block.attributes.iter().any(|attribute| attribute.reads || !is_loop(&attribute.name))
+            matches!(kind, "provider" | "import")
+                || block.attributes.iter().any(|attribute| attribute.reads || !is_loop(&attribute.name))
         }
     }
 }

@@ -26,7 +26,7 @@ pub use self::{
 use super::{
     DiscoveryError, Layer, Tree,
     discover::Budget,
-    eval::powers::inspect,
+    eval::powers::{inspect, unseen_code},
     sources::{Detail, ReadBlob, Sources},
     stacks::Stacks,
 };
@@ -99,10 +99,7 @@ pub fn analyse(
 ) -> Result<Vec<Analysis>, DiscoveryError> {
     let tree = downloads.added_to(tree);
     let mut read = |oid: &_| read(oid);
-    let (stacks, tree) = match layers.iter().any(|layer| layer.stack.is_some()) {
-        true => Stacks::generate(&tree, &mut read, &mut Budget::default(), &mut Vec::new())?,
-        false => (Stacks::default(), Cow::Borrowed(&*tree)),
-    };
+    let (stacks, tree) = with_stacks(&tree, layers.iter().map(|layer| &**layer), &mut read)?;
     let mut sources = Sources::new(&tree, &mut read, Detail::Whole);
     sources.values = stacks.values.clone();
     let mut analyses = Vec::new();
@@ -115,6 +112,36 @@ pub fn analyse(
         analyses.push(analysis);
     }
     Ok(analyses)
+}
+
+/// Hashes of the parts of a layer's code that no plan shows, such as provisioners and providers' settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnseenCode {
+    pub own: Digest,
+    /// What downloaded modules are given. This counts only if they have such parts themselves.
+    pub module_arguments: Digest,
+}
+
+/// Goes by the layer's inputs alone, so that it serves as well for the code that was last applied.
+pub fn find_unseen_code(layer: &Layer, read: ReadBlob<'_>) -> Result<UnseenCode, DiscoveryError> {
+    let (tree, mut read) = (layer.inputs.to_tree(), |oid: &_| read(oid));
+    let (stacks, tree) = with_stacks(&tree, [layer], &mut read)?;
+    let mut sources = Sources::new(&tree, &mut read, Detail::Whole);
+    sources.values = stacks.values;
+    let unseen = unseen_code(layer, &mut sources);
+    sources.check().map(|()| unseen)
+}
+
+/// The tree with the units that Terragrunt's stacks generate, if any of the layers is such a unit.
+fn with_stacks<'a, 'l>(
+    tree: &'a Tree,
+    layers: impl IntoIterator<Item = &'l Layer>,
+    read: ReadBlob<'_>,
+) -> Result<(Stacks, Cow<'a, Tree>), DiscoveryError> {
+    match layers.into_iter().any(|layer| layer.stack.is_some()) {
+        true => Stacks::generate(tree, read, &mut Budget::default(), &mut Vec::new()),
+        false => Ok((Stacks::default(), Cow::Borrowed(tree))),
+    }
 }
 
 impl fmt::Display for Place {

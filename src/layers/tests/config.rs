@@ -78,6 +78,7 @@ fn every_key_reaches_the_layer() {
         max_monthly_increase: Some(99.5),
         drift: Some(Schedule { cron: "0 9 * * 1-5".into(), time_zone: chrono_tz::Europe::Paris }),
         max_plan_age: Some(Duration::from_secs(90 * 60)),
+        ..Rules::default()
     };
     assert_eq!(layer.rules, rules);
     let friday_noon = "2026-07-03T12:00:00Z".parse().unwrap();

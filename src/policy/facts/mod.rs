@@ -17,7 +17,7 @@ pub use self::answers::{Access, Answers, BranchPolicy, Environment, Gates, Looku
 use super::{ChangeKey, CommandComment, FileEdit, PublicationKey, Stop};
 use crate::{
     common::ids::{Digest, Oid, Person, RunId, StateKey, UserId},
-    layers::{Catalog, Layer},
+    layers::{Catalog, Layer, powers::UnseenCode},
     owners::{CodeOwners, Owner},
     run::{Outcome, PlanSummary, Source, StateLock},
 };
@@ -46,6 +46,8 @@ pub struct Facts {
     pub runs: BTreeMap<RunId, Progress>,
     /// When the summary first showed each plan and each untrusted head, by GitHub's clock.
     pub published_at: BTreeMap<PublicationKey, DateTime<Utc>>,
+    /// For each layer of another repository that reads this change's layers: the states that it reads.
+    pub readers_elsewhere: Vec<BTreeSet<StateKey>>,
     /// GitHub's answers to the questions that the policy has asked so far.
     pub answers: Answers,
     /// The people who may override, freeze and unfreeze.
@@ -184,6 +186,9 @@ pub struct Code {
     /// While the pull request's code is unread because no writer has asked for a plan: the layers that the paths of its
     /// files suggest. They are only shown.
     pub likely_layers: Vec<Arc<Layer>>,
+    /// What no plan shows of the change's layers that have the rule `routine`, by state and by the hash of the inputs. It
+    /// is there for the code in `catalog`, and for the code that was last applied, as far as git has them.
+    pub unseen: BTreeMap<(StateKey, Digest), UnseenCode>,
 }
 
 impl Code {

@@ -11,6 +11,7 @@ use chrono::{DateTime, Utc};
 use super::{
     ChangedInputs, Gate, RequiredApprovals, Subject, layer_owners, opinions,
     order::failed_for_lack_of_predecessor,
+    plan_rules::PlanUnderRules,
     self_approval,
     tally::{RulesVersion, Tally},
 };
@@ -27,12 +28,12 @@ use crate::{
 /// Adds the denials and approvals up to the time `until` to `gate`, with the approvals that are still missing.
 pub fn weigh(view: View, layer: LayerView, until: DateTime<Utc>, mut gate: Gate) -> Gate {
     let (tally, owners) = (tally(view, layer, until, &mut gate), &view.facts.code.owners);
-    let changed = inputs_to_approve(view, layer);
+    let (changed, plan) = (inputs_to_approve(view, layer), PlanUnderRules::of(view, layer));
     for named in layer.code.current_and_former() {
-        tally.check(&RequiredApprovals::new(named, &changed, owners), RulesVersion::Current, &mut gate);
+        tally.check(&RequiredApprovals::new(named, &changed, owners), plan, RulesVersion::Current, &mut gate);
     }
     for required in layer.record.into_iter().flat_map(LayerRecord::earlier_approvals) {
-        tally.check(required, RulesVersion::Earlier, &mut gate);
+        tally.check(required, plan, RulesVersion::Earlier, &mut gate);
     }
 
     // These hold whatever the rules say, even under `approvals: 0`.
@@ -52,7 +53,12 @@ pub fn weigh(view: View, layer: LayerView, until: DateTime<Utc>, mut gate: Gate)
 /// Whether the layer's approvals so far would satisfy `required`.
 pub fn suffice(view: View, layer: LayerView, required: &RequiredApprovals) -> bool {
     let mut gate = Gate::default();
-    tally(view, layer, DateTime::<Utc>::MAX_UTC, &mut gate).check(required, RulesVersion::Current, &mut gate);
+    tally(view, layer, DateTime::<Utc>::MAX_UTC, &mut gate).check(
+        required,
+        PlanUnderRules::of(view, layer),
+        RulesVersion::Current,
+        &mut gate,
+    );
     gate.is_open()
 }
 

@@ -6,9 +6,9 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 
-use super::{Gate, environment, order, request_meets_its_conditions};
+use super::{Gate, environment, handover, order, plan_rules, request_meets_its_conditions};
 use crate::{
-    layers::Trigger,
+    layers::{Opening, Trigger},
     policy::{
         Approval, Awaits, LayerRecord, RequestKind, Stage,
         state::{Phase, Plan, PlanBasis, Request},
@@ -33,7 +33,9 @@ impl<'a> Cleared<'a> {
         let (Phase::Planned { plan, basis, .. }, Some(request)) = (layer.phase(), layer.progress.request()) else {
             return None;
         };
-        let plan_holds = basis.holds(&layer.code.basis(view.ledger)) && plan.options == layer.plan_options();
+        let plan_holds = basis.holds(&layer.code.basis(view.ledger))
+            && plan.options == layer.plan_options()
+            && !plan_rules::cannot_be_judged(layer);
         let lock_is_ending = layer.record.and_then(LayerRecord::lock).is_some_and(|lock| lock.ending.is_some());
         let is_due = plan_holds && plan.has_changes() && !lock_is_ending && rule_allows(view, layer, request.kind);
         if !is_due || wait(view, layer).is_some() {
@@ -69,16 +71,23 @@ impl<'a> Cleared<'a> {
 pub fn is_still_cleared(view: View, layer: LayerView) -> bool {
     let Phase::Applying { basis, .. } = layer.phase() else { return false };
     // A writer's apply can end, and change its outputs, before this change is decided again.
-    let is_applying = |state| view.ledger.get(state).is_some_and(|record| record.busy().is_some());
+    let is_applying = |state| {
+        view.ledger.get(state).is_some_and(|record| record.busy().is_some()) || view.ledger.is_applied_elsewhere(state)
+    };
     basis.holds(&layer.code.basis(view.ledger))
         && !layer.code.reads.iter().any(is_applying)
         && layer.progress.request().is_some()
+        && awaited_window(view, layer).is_none()
         && Gate::for_request(view, layer).is_open()
 }
 
 /// Whether the layer's `apply` rule lets this kind of request start an apply now.
 pub fn rule_allows(view: View, layer: LayerView, kind: RequestKind) -> bool {
+    // Pushing is no way to ask for an apply that nobody has approved.
+    let is_routine_push =
+        || kind == RequestKind::Merge && view.stage == Stage::Push && plan_rules::is_routine(view, layer);
     view.is_responsible_for(layer.state())
+        && !is_routine_push()
         && match order::trigger(view, layer) {
             Trigger::Never => false,
             Trigger::Approval => true,
@@ -96,8 +105,8 @@ pub struct Wait {
     pub until: Option<DateTime<Utc>>,
 }
 
-/// What the layer has to wait for: layers that go first, another apply, its GitHub environment, or word of who pushed.
-/// None if nothing.
+/// What the layer has to wait for: layers that go first, another apply, its GitHub environment, its window, or word of
+/// who pushed. None if nothing.
 pub fn wait(view: View, layer: LayerView) -> Option<Wait> {
     let layers = order::awaited_layers(view, layer);
     if !layers.is_empty() {
@@ -107,14 +116,30 @@ pub fn wait(view: View, layer: LayerView) -> Option<Wait> {
     if let Some(change) = order::applying_change(view, layer).or_else(own_reader) {
         return Some(Wait { awaits: Awaits::Apply(change), until: None });
     }
+    if layer.code.reads.iter().any(|state| view.ledger.is_applied_elsewhere(state)) {
+        return Some(Wait { awaits: Awaits::ApplyElsewhere, until: None });
+    }
+    let importers = handover::unplanned_importers(view, layer);
+    if !importers.is_empty() && !layer.progress.has_request(RequestKind::Override) {
+        return Some(Wait { awaits: Awaits::PlansOfImports(importers), until: None });
+    }
     if let Some(name) = environment::awaiting_merge(view, layer) {
         return Some(Wait { awaits: Awaits::MergeForEnvironment(name), until: None });
     }
     if let Some((environment, until)) = environment::running_timer(view, layer) {
         return Some(Wait { awaits: Awaits::WaitTimer { environment, until }, until: Some(until) });
     }
+    if let Some(opening) = awaited_window(view, layer) {
+        return Some(Wait { awaits: Awaits::Window(opening), until: Some(opening.at) });
+    }
     let deadline = pusher_deadline(view).filter(|_| needs_approval(layer));
     deadline.map(|deadline| Wait { awaits: Awaits::Pusher, until: Some(deadline) })
+}
+
+/// The opening of a window that the layer's requested apply has to wait for. An override waits for none.
+pub fn awaited_window(view: View, layer: LayerView) -> Option<Opening> {
+    layer.progress.request().filter(|request| request.kind != RequestKind::Override)?;
+    layer.code.windows().filter_map(|windows| windows.awaited_opening(view.facts.now)).max_by_key(|opening| opening.at)
 }
 
 /// Whether this change has an apply in the queue for a layer that reads this one. That apply goes first, or the outputs
@@ -128,6 +153,7 @@ fn has_queued_reader(view: View, writer: LayerView) -> bool {
 pub fn needs_approval(layer: LayerView) -> bool {
     let mut rules = layer.code.current_and_former().map(|named| &named.rules);
     rules.any(|rules| rules.approvals > 0 || rules.github_environment.is_some())
+        || plan_rules::sets_off_a_guard(layer)
         || layer.destroys()
         || layer.has_new_settings()
         || layer.record.is_some_and(|record| !record.earlier_approvals().is_empty())

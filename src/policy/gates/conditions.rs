@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{ChangedInputs, RequiredApprovals, approvals};
 use crate::{
     common::ids::{Digest, LayerName},
-    layers::{Check, Layer, Requirement, Trigger},
+    layers::{Check, Layer, Requirement, Trigger, Windows},
     owners::CodeOwners,
     policy::{
         LayerRecord, RequestKind,
@@ -29,6 +29,8 @@ pub struct Conditions {
     /// The hash of each blocking check.
     checks: Vec<Digest>,
     after: Vec<LayerName>,
+    #[serde(default, skip_serializing_if = "Windows::is_empty")]
+    windows: Windows,
 }
 
 impl Conditions {
@@ -41,6 +43,7 @@ impl Conditions {
             max_monthly_increase: layer.rules.max_monthly_increase,
             checks: blocking_checks(layer),
             after: layer.after.clone(),
+            windows: layer.rules.windows.clone(),
         }
     }
 
@@ -61,6 +64,7 @@ impl Conditions {
             layer.code.predecessors.iter().any(|first| first.name == *name) || code.catalog.get(name).is_none()
         };
         let checks = blocking_checks(now);
+        let is_open = |windows: &Windows| windows.awaited_opening(view.facts.now).is_none();
         // Under the same rules the gate has weighed the approvals, and knows better which files are still unapplied.
         let is_approved =
             || self.rules == rules_digest(now, &code.owners) || approvals::suffice(view, layer, &self.approvals);
@@ -72,6 +76,7 @@ impl Conditions {
             && limit(now.rules.max_monthly_increase) <= limit(self.max_monthly_increase)
             && self.checks.iter().all(|check| checks.contains(check))
             && self.after.iter().all(still_goes_first)
+            && (is_open(&self.windows) || !is_open(&now.rules.windows))
             && is_approved()
     }
 }

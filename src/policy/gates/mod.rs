@@ -6,9 +6,11 @@ pub mod clearance;
 mod conditions;
 pub mod environment;
 pub mod go_ahead;
+mod handover;
 mod locks;
 mod opinions;
 pub mod order;
+pub mod plan_rules;
 mod required;
 mod requirements;
 pub mod self_approval;
@@ -53,15 +55,16 @@ impl Gate {
         }
     }
 
-    /// The gate without what `terrace override` sets aside: missing approvals, denials, freezes and failed checks.
+    /// The gate without what `terrace override` sets aside: missing approvals, denials, guards, freezes and failed
+    /// checks.
     pub fn for_override(view: View, layer: LayerView) -> Self {
-        use Blocker::{CannotApprove, ChangesRequested, CheckFailed, Denied, Frozen, NoSuchOwner};
+        use Blocker::{CannotApprove, ChangesRequested, CheckFailed, Denied, Frozen, Guard, NoSuchOwner};
         let mut gate = Self::of(view, layer);
         gate.missing.clear();
         gate.blockers.retain(|blocker| {
             let is_about_people =
                 matches!(blocker, Denied { .. } | ChangesRequested { .. } | NoSuchOwner { .. } | CannotApprove { .. });
-            !is_about_people && !matches!(blocker, Frozen { .. } | CheckFailed)
+            !is_about_people && !matches!(blocker, Frozen { .. } | CheckFailed | Guard(_))
         });
         // An override applies before the merge under any rule, and so takes locks as `apply: approval` does.
         locks::sibling_lock_in_the_way(view, layer).into_iter().for_each(|blocker| gate.block(blocker));
@@ -92,6 +95,7 @@ impl Gate {
         gate.blockers.extend(environment::blockers(view, layer));
         gate.blockers.extend(requirements::unmet(view, layer));
         gate.blockers.extend(requirements::exceeds_cost_limit(layer));
+        gate.blockers.extend(handover::blockers(view, layer));
         approvals::weigh(view, layer, time, gate)
     }
 

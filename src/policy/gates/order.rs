@@ -3,7 +3,7 @@
 //! A layer's predecessors are the layers that must be applied before it. They may be part of the same change (the pull
 //! request or issue that is being decided), or, once their code is merged, be left to another change.
 
-use super::environment;
+use super::{environment, handover};
 use crate::{
     common::ids::LayerName,
     layers::{Layer, Trigger},
@@ -23,9 +23,22 @@ pub fn is_outstanding(view: View, layer: LayerView) -> bool {
     !layer.progress.has_nothing_to_do() || layer.needs_full_plan()
 }
 
-/// The outstanding layers of this change that go before this one. Layers that are destroyed go last, and in reverse.
-/// A layer with a fault can never be applied, and so holds up no other.
+/// The outstanding layers of this change that go before this one. An import goes before the apply that forgets its
+/// object, even against the layers' usual order.
 pub fn layers_ahead<'a>(view: View<'a>, layer: LayerView<'a>) -> impl Iterator<Item = LayerView<'a>> {
+    let all_ahead = |it| Vec::from_iter(usually_ahead(view, it).chain(handover::importers(view, it)));
+    let mut ahead: Vec<_> = usually_ahead(view, layer).collect();
+    if handover::imports_anything(layer) {
+        ahead.retain(|first| !handover::leads_to(*first, layer, all_ahead));
+    }
+    let importers = handover::importers(view, layer).into_iter();
+    ahead.extend(Vec::from_iter(importers.filter(|importer| ahead.iter().all(|it| it.name != importer.name))));
+    ahead.into_iter()
+}
+
+/// Layers that are destroyed go last, and in reverse. A layer with a fault can never be applied, and so holds up no
+/// other.
+fn usually_ahead<'a>(view: View<'a>, layer: LayerView<'a>) -> impl Iterator<Item = LayerView<'a>> {
     let predecessors = layer.code.predecessors.iter().filter_map(move |first| view.layer(&first.name));
     let follows = move |other: &LayerView| other.code.predecessors.iter().any(|it| it.name == layer.code.layer.name);
     let successors = layer.destroys().then(|| view.layers().filter(follows));

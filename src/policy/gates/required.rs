@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    layers::{Catalog, Layer, Requirement, Trigger},
+    layers::{Catalog, ChangePattern, Guard, Layer, Requirement, Trigger, Windows},
     owners::{CodeOwners, Owner},
     policy::ApprovalRule,
 };
@@ -20,6 +20,11 @@ pub struct RequiredApprovals {
     pub self_approval: bool,
     /// The GitHub environment, one of whose required reviewers has to approve.
     pub environment: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guards: Vec<Guard>,
+    /// A plan that has only these changes needs neither `groups` nor `approvals`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routine: Vec<ChangePattern>,
     /// Set if these are the approvals for a name that the layer had before it was moved.
     pub former_rules: Option<FormerRules>,
 }
@@ -29,6 +34,8 @@ pub struct RequiredApprovals {
 pub struct FormerRules {
     pub apply: Trigger,
     pub require: Vec<Requirement>,
+    #[serde(default, skip_serializing_if = "Windows::is_empty")]
+    pub windows: Windows,
 }
 
 /// The files that a layer reads and that differ from its baseline, the code that was last applied.
@@ -76,15 +83,23 @@ impl RequiredApprovals {
             0 => Vec::new(),
             _ => changed.owner_groups(layer, owners).into_iter().chain(approvers).collect(),
         };
-        let environment = rules.github_environment.clone();
-        Self { groups, approvals: rules.approvals, self_approval: rules.self_approval, environment, former_rules: None }
+        Self {
+            groups,
+            approvals: rules.approvals,
+            self_approval: rules.self_approval,
+            environment: rules.github_environment.clone(),
+            guards: rules.guards.clone(),
+            routine: rules.routine.clone(),
+            former_rules: None,
+        }
     }
 
     /// `layer` is a moved layer under its former name.
     pub fn of_former_name(layer: &Layer, changed: &ChangedInputs, owners: &CodeOwners) -> Self {
         // Only an apply ends the former rules, so `apply: never` among them would hold for ever.
         let apply = if layer.rules.apply == Trigger::Never { Trigger::Manual } else { layer.rules.apply };
-        let former_rules = Some(FormerRules { apply, require: layer.rules.require.clone() });
+        let former_rules =
+            Some(FormerRules { apply, require: layer.rules.require.clone(), windows: layer.rules.windows.clone() });
         Self { former_rules, ..Self::new(layer, changed, owners) }
     }
 
@@ -92,7 +107,15 @@ impl RequiredApprovals {
     /// know.
     pub fn by_default(layer: &Layer, changed: &ChangedInputs, owners: &CodeOwners) -> Self {
         let groups = changed.owner_groups(layer, owners);
-        Self { groups, approvals: 1, self_approval: false, environment: None, former_rules: None }
+        Self {
+            groups,
+            approvals: 1,
+            self_approval: false,
+            environment: None,
+            guards: Vec::new(),
+            routine: Vec::new(),
+            former_rules: None,
+        }
     }
 }
 

@@ -1,16 +1,17 @@
-//! Counts approvals against what is required. Knows nothing of layers or plans, so it can judge any approval.
+//! Counts approvals against what is required. Knows nothing of layers, so it can judge any approval.
 //!
 //! The results are written into a `Gate`, which lists the blockers, the missing approvals and the approvals that count.
 
 use std::collections::BTreeSet;
 
-use super::{Gate, RequiredApprovals, opinions::Opinion};
+use super::{Gate, RequiredApprovals, opinions::Opinion, plan_rules::PlanUnderRules};
 use crate::{
     common::ids::UserId,
+    layers::{Guard, GuardMatch},
     owners::Owner,
     policy::{
-        Approval, ApprovalRule, Approver, Blocker, Change, Lookup, MissingApproval, PublicationKey, facts::Inquiry,
-        state::SelfApproval, view::View,
+        Approval, ApprovalRule, Approver, Blocker, Change, Lookup, MissingApproval, PublicationKey, Routine,
+        facts::Inquiry, state::SelfApproval, view::View,
     },
 };
 
@@ -58,20 +59,54 @@ impl<'a> Tally<'a> {
     }
 
     /// Adds to `gate` the approvals that count towards `required`, and those that are missing.
-    pub fn check(&self, required: &RequiredApprovals, version: RulesVersion, gate: &mut Gate) {
+    pub fn check(&self, required: &RequiredApprovals, plan: PlanUnderRules, version: RulesVersion, gate: &mut Gate) {
         let counting = self.counting(required.self_approval);
-        let mut owners_are_missing = false;
-        for (owners, rule) in &required.groups {
-            owners_are_missing |= !self.check_group(owners, rule, &counting, version, gate);
+        if !matches!(plan.routine(&required.routine, &required.guards), Some(Routine::By(_))) {
+            let wanted = (required.approvals, ApprovalRule::Approvals(required.approvals));
+            self.check_people(&required.groups, wanted, &counting, version, gate);
         }
-        // The approval of an owner who is still missing will be one more, so asking for one more besides would mislead.
-        let owner_will_suffice = owners_are_missing && count_people(&counting) + 1 >= required.approvals;
-        if required.approvals > 0 && !owner_will_suffice {
-            gate.require(required.approvals, ApprovalRule::Approvals(required.approvals), &counting, version);
+        for (guard, found) in plan.guards_set_off(&required.guards) {
+            self.check_guard(guard, found, &counting, version, gate);
         }
         if let Some(environment) = &required.environment {
             self.check_environment(environment, required.self_approval, version, gate);
         }
+    }
+
+    /// Asks for one of each group, and for `wanted` different people in all.
+    fn check_people(
+        &self,
+        groups: &[(Vec<Owner>, ApprovalRule)],
+        (wanted, rule): (u32, ApprovalRule),
+        counting: &[&Opinion],
+        version: RulesVersion,
+        gate: &mut Gate,
+    ) {
+        let mut owners_are_missing = false;
+        for (owners, rule) in groups {
+            owners_are_missing |= !self.check_group(owners, rule, counting, version, gate);
+        }
+        // The approval of an owner who is still missing will be one more, so asking for one more besides would mislead.
+        let owner_will_suffice = owners_are_missing && count_people(counting) + 1 >= wanted;
+        if wanted > 0 && !owner_will_suffice {
+            gate.require(wanted, rule, counting, version);
+        }
+    }
+
+    fn check_guard(
+        &self,
+        guard: &Guard,
+        found: GuardMatch,
+        counting: &[&Opinion],
+        version: RulesVersion,
+        gate: &mut Gate,
+    ) {
+        if guard.deny {
+            gate.block(Blocker::Guard(found.clone()));
+        }
+        let rule = ApprovalRule::Guard(found);
+        let approvers = (!guard.approvers.is_empty()).then(|| (guard.approvers.clone(), rule.clone()));
+        self.check_people(approvers.as_slice(), (guard.approvals, rule), counting, version, gate);
     }
 
     /// A destroy needs one and the same person to name the layer and to be among its `owners`, if it has any.
@@ -141,8 +176,8 @@ impl<'a> Tally<'a> {
             // The merge may have corrected the very name that was wrong, and earlier rules cannot be edited any more.
             Some(blockers) if earlier && !blockers.iter().any(is_unverified) => return true,
             Some(blockers) => blockers.into_iter().for_each(|blocker| gate.block(blocker)),
-            // A name in the `approvers` rule that GitHub does not know is a typo, and always blocks.
-            None if *rule == ApprovalRule::Approvers && !earlier => {
+            // A name among `approvers` that GitHub does not know is a typo, and always blocks.
+            None if matches!(rule, ApprovalRule::Approvers | ApprovalRule::Guard(_)) && !earlier => {
                 owners.iter().filter_map(|owner| self.why_not_found(owner, rule)).for_each(|it| gate.block(it));
             }
             None => {}

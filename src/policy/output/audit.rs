@@ -86,6 +86,9 @@ pub enum AuditEvent {
         base: Oid,
         request: RequestKind,
         approvals: Vec<Approval>,
+        /// The entries of the rule `routine` that spared the plan its approvals.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        routine: Vec<String>,
     },
     /// `result` is a status word, or `not applied` if the engine never began.
     ApplyEnded {

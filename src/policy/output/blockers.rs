@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     common::ids::{IssueNumber, LayerName},
-    layers::powers::Power,
+    layers::{GuardMatch, powers::Power},
     owners::Owner,
 };
 
@@ -72,6 +72,12 @@ pub enum Blocker {
     Fault(String),
     /// A blocking check has failed on the plan. Unlike the others, this blocker gives the status `failed`.
     CheckFailed,
+    /// A guard with `deny`.
+    Guard(GuardMatch),
+    /// The plan destroys objects that other layers of the change import.
+    DestroysImported(Vec<DestroyedImport>),
+    /// Resources move from this layer to that one and, directly or not, back. Then neither import can go first.
+    MovesBothWays(LayerName),
     NoLinkedIssue,
     OpenThreads(usize),
     /// The names of other checks that have failed or not finished.
@@ -102,6 +108,13 @@ pub enum Blocker {
     },
     /// The App lacks this permission, which a gate needs.
     MissingPermission(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DestroyedImport {
+    /// In the layer that would destroy the object.
+    pub address: String,
+    pub imported_by: LayerName,
 }
 
 /// An approval that is still missing.
@@ -136,13 +149,20 @@ pub enum Approver {
 #[serde(rename_all = "snake_case")]
 pub enum ApprovalRule {
     /// This CODEOWNERS line owns a changed input, such as `path`.
-    ChangedInput { line: u32, path: String },
+    ChangedInput {
+        line: u32,
+        path: String,
+    },
     /// This CODEOWNERS line owns the layer itself, by way of `path`.
-    LayerOwner { line: u32, path: String },
+    LayerOwner {
+        line: u32,
+        path: String,
+    },
     /// The `approvals` rule, or its default of one.
     Approvals(u32),
     /// The `approvers` rule.
     Approvers,
+    Guard(GuardMatch),
     /// The required reviewers of this GitHub environment.
     Environment(String),
     /// A destroy plan needs an `approve` that names the layer in full or by plan id, from one of the layer's own owners.

@@ -10,7 +10,7 @@ use crate::{
     layers::Trigger,
     policy::{
         CheckState, Checks, EditReview, EditStatus, Row, Stage, Status, Stop,
-        gates::{can_be_planned, order},
+        gates::{can_be_planned, order, plan_rules},
         state::{ChangeLayer, Joined, Phase},
         view::{LayerView, View},
     },
@@ -97,7 +97,9 @@ fn apply_check(view: View, rows: &[Row]) -> CheckState {
 fn allows_merge(view: View, row: &Row) -> bool {
     let Some(layer) = view.layer(&row.layer) else { return row.status.is_done() };
     let trigger = order::trigger(view, layer);
-    let needs_no_approval = layer.code.current_and_former().all(|named| named.rules.approvals == 0);
+    let needs_no_approval = plan_rules::is_routine(view, layer)
+        || (layer.code.current_and_former().all(|named| named.rules.approvals == 0)
+            && !plan_rules::sets_off_a_guard(layer));
     match status_for_checks(view, layer, row) {
         _ if layer.needs_full_plan() => false,
         // After the merge, nothing applies a reader that has no request, as in a circle that does not come to rest.

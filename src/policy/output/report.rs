@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     common::ids::{Digest, IssueNumber, LayerName, Oid, RunId, StateKey},
+    layers::Opening,
     policy::{Blocker, ChangeKey, EditReview, MissingApproval, Stop, Successor},
     run::{Failure, Outcome, PlanOptions, PlanSummary, StateLock},
 };
@@ -123,6 +124,8 @@ pub enum Note {
     CheckingReaders(usize),
     /// The pull request changes these files of Terraform code, which no layer reads.
     UnreadCode(Vec<String>),
+    /// So many layers of other repositories read outputs that the change alters.
+    ReadersElsewhere(usize),
 }
 
 /// Names a plan or a head commit that people must have been able to see before they approve it or vouch for it. The
@@ -169,6 +172,8 @@ pub struct Row {
     pub blockers: Vec<Blocker>,
     pub missing: Vec<MissingApproval>,
     pub approved_by: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub routine: Option<Routine>,
     /// What a layer that is `queued`, `ready`, `waiting` or `applying` is waiting for.
     pub awaits: Option<Awaits>,
     /// Why approvals given to an earlier plan do not cover this one.
@@ -195,6 +200,16 @@ pub struct ShownPlan {
     pub summary: PlanSummary,
 }
 
+/// What follows for a plan whose every change is routine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Routine {
+    /// It needs no approval, by these entries of the rule.
+    By(Vec<String>),
+    /// It needs its approvals all the same, since the code also changes something that no plan shows.
+    ButForUnseenCode,
+}
+
 /// Why a layer is part of a change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -206,6 +221,8 @@ pub enum Why {
     },
     /// The layer reads the outputs of this other layer, and they have changed.
     Reads(LayerName),
+    /// The layer reads the outputs of a layer in another repository, and they have changed.
+    ReadsElsewhere,
     /// `terrace plan` named the layer.
     Named,
     /// The var files, backend config, workspace or variables that feed the plan have changed.
@@ -230,6 +247,7 @@ pub enum Awaits {
         environment: String,
         until: DateTime<Utc>,
     },
+    Window(Opening),
     /// `terrace apply`, once it is merged.
     MergeThenComment,
     /// `terrace apply`.
@@ -240,6 +258,10 @@ pub enum Awaits {
     Layers(Vec<LayerName>),
     /// This change is applying the same state, a predecessor, or a layer that reads or is read by this one.
     Apply(ChangeKey),
+    /// Another repository is applying a layer whose outputs this one reads.
+    ApplyElsewhere,
+    /// The plans of these layers, which may import what this one destroys or forgets.
+    PlansOfImports(Vec<LayerName>),
     /// GitHub has yet to say who pushed the head.
     Pusher,
     /// A command, a review or a push. The plan is out of date, and is not renewed until then.

@@ -10,13 +10,13 @@ use crate::{
     layers::{Layer, Trigger},
     policy::{
         Awaits, Blocker, IssueState, Progress, Renewal, Row, ShownPlan, Stage, Status, Why,
-        gates::{self, Gate, clearance, environment, order},
+        gates::{self, Gate, clearance, environment, order, plan_rules},
         runs::plans::is_left_out_of_date,
         scope::ResolvedLayer,
         state::{ChangeLayer, Joined, Phase, Plan},
         view::{LayerView, View},
     },
-    run::{Cause, Failure, Outcome},
+    run::{Cause, Failure, Outcome, PlanSummary},
 };
 
 /// How many changed inputs a row traces to its layer.
@@ -71,6 +71,7 @@ pub fn row(view: View, name: &str) -> Option<Row> {
         blockers: gate.blockers,
         missing: if progress.open_plan().is_some() { gate.missing } else { Vec::new() },
         approved_by: approved_by.into_iter().collect(),
+        routine: layer.and_then(|layer| plan_rules::routine(view, layer)),
         awaits,
         renewal: phase.renewal().filter(|renewal| match renewal {
             Renewal::DiffersFromPreview => matches!(status, Status::NeedsApproval | Status::Ready),
@@ -170,6 +171,7 @@ pub fn likely_row(view: View, layer: &Layer) -> Row {
         blockers: vec![Blocker::Stopped],
         missing: Vec::new(),
         approved_by: Vec::new(),
+        routine: None,
         awaits: None,
         renewal: None,
         superseded_by: None,
@@ -217,7 +219,7 @@ fn shown_plan(view: View, progress: &ChangeLayer, layer: Option<LayerView>) -> O
         options: plan.options.clone(),
         partial: layer.is_some_and(is_partial),
         preview: progress.shows_preview(),
-        summary: plan.summary.clone(),
+        summary: PlanSummary { changes: None, ..plan.summary.clone() },
     })
 }
 
@@ -241,7 +243,7 @@ pub fn why_affected(view: View, layer: LayerView) -> Why {
     match layer.progress.joined() {
         _ if layer.code.removed => Why::Removed,
         _ if !paths.is_empty() => why_by_inputs(&layer.code.layer, &paths),
-        Joined::Reader { of, .. } => Why::Reads(of.clone()),
+        Joined::Reader { of, .. } => of.clone().map_or(Why::ReadsElsewhere, Why::Reads),
         Joined::Named => Why::Named,
         Joined::Affected if view.stage == Stage::Drift => Why::Drift,
         Joined::Affected if layer.has_new_settings() => Why::Settings,

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     common::ids::{Oid, StateKey},
     policy::{
-        Automerge, Blocker, EditStatus, LookAgain, Note, PublicationKey, Report, Stage, Status, Stop,
+        Automerge, Blocker, EditStatus, LookAgain, Note, PublicationKey, Report, Row, Stage, Status, Stop,
         edits::review::{EditView, edits},
         gates::clearance,
         state::Phase,
@@ -37,6 +37,7 @@ pub fn report(view: View) -> Report {
         (facts.code.edits_rules && is_open).then_some(Note::RulesChangeAfterMerge),
         (speculative > 0).then_some(Note::CheckingReaders(speculative)),
         (!unread_code.is_empty()).then_some(Note::UnreadCode(unread_code)),
+        Some(readers_elsewhere(view, &rows)).filter(|count| *count > 0).map(Note::ReadersElsewhere),
     ];
     // A writer can vouch for a fork's head only after the summary has named it. The time of that is recorded under the
     // head's publication key.
@@ -56,6 +57,13 @@ pub fn report(view: View) -> Report {
         rows,
         edits,
     }
+}
+
+/// How many layers of other repositories read outputs that these rows' plans change.
+fn readers_elsewhere(view: View, rows: &[Row]) -> usize {
+    let changes_outputs = |row: &&Row| row.plan.as_ref().is_some_and(|plan| plan.summary.counts.outputs > 0);
+    let written: BTreeSet<_> = rows.iter().filter(changes_outputs).map(|row| &row.state).collect();
+    view.facts.readers_elsewhere.iter().filter(|reads| reads.iter().any(|state| written.contains(state))).count()
 }
 
 /// Both names of a layer that moves need the rule, so that a pull request cannot show a state by moving its folder.
@@ -92,6 +100,10 @@ pub fn look_again(view: View, report: &Report) -> LookAgain {
     let edit_waits = report.edits.iter().any(|edit| edit.status == EditStatus::AwaitsPusher);
     let waiting = rows.iter().filter(|row| row.status == Status::Waiting).filter_map(|row| view.layer(&row.layer));
     let ends_of_waits = waiting.filter_map(|layer| clearance::wait(view, layer)?.until);
+    // An apply that is still in the queue when its window closes is taken back.
+    let queued = view.change.live_applies().filter(|apply| !view.facts.has_started(apply.run));
+    let windows = queued.filter_map(|apply| view.layer(&apply.spec.layer)).flat_map(|layer| layer.code.windows());
+    let ends_of_windows = windows.filter_map(|windows| windows.open_until(view.facts.now));
     let may_end_unreported = |blocker: &Blocker| {
         use Blocker::{BranchNotAllowed, ChecksNotPassed, MissingPermission, NoLinkedIssue, OpenThreads};
         matches!(
@@ -102,7 +114,7 @@ pub fn look_again(view: View, report: &Report) -> LookAgain {
     let is_unfinished =
         view.stage != Stage::Closed && (!report.edits.is_empty() || rows.iter().any(|row| !row.status.is_done()));
     LookAgain {
-        at: ends_of_waits.chain(clearance::pusher_deadline(view).filter(|_| edit_waits)).min(),
+        at: ends_of_waits.chain(ends_of_windows).chain(clearance::pusher_deadline(view).filter(|_| edit_waits)).min(),
         periodically: rows.iter().flat_map(|row| &row.blockers).any(may_end_unreported)
             || (is_unfinished && view.facts.answers.are_inconclusive()),
     }

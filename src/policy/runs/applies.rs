@@ -12,9 +12,12 @@ use crate::{
     layers::Layer,
     layers::Rules,
     policy::{
-        Audit, AuditEvent, DeploymentState, Freshness, Progress,
+        Audit, AuditEvent, DeploymentState, Freshness, Progress, Routine,
         draft::{Decided, Draft},
-        gates::clearance::{Cleared, is_still_cleared},
+        gates::{
+            clearance::{Cleared, is_still_cleared},
+            plan_rules,
+        },
         state::{Apply, ApplyProgress, ChangeLayer, Plan, ResultingBaseline},
         view::{LayerView, View},
     },
@@ -81,6 +84,10 @@ impl NewApply {
             commit: plan.source.commit().clone(),
             base: plan.source.base.clone(),
             request: request.kind,
+            routine: match plan_rules::routine(view, layer) {
+                Some(Routine::By(entries)) => entries,
+                Some(Routine::ButForUnseenCode) | None => Vec::new(),
+            },
             approvals: cleared.into_approvals(),
         };
         Self {

@@ -9,7 +9,7 @@ use crate::{
     policy::{
         LayerRecord, Renewal, Stage,
         draft::{Decided, Draft},
-        gates::go_ahead,
+        gates::{go_ahead, plan_rules},
         state::Phase,
         view::{LayerView, View},
     },
@@ -58,6 +58,7 @@ fn reason_to_plan_again(view: View, layer: LayerView) -> Option<Renewal> {
         Phase::Applied { .. } if view.is_on_branch() => differs,
         Phase::Applied { .. } => basis.generations.of(layer.state()) != current.generations.of(layer.state()),
         _ if basis.settings != current.settings => return Some(Renewal::SettingsChanged),
+        Phase::Planned { .. } if plan_rules::cannot_be_judged(layer) => return Some(Renewal::SettingsChanged),
         // A running plan is left to finish, or a predecessor that is applied often could keep it from ever being shown.
         Phase::Planning { .. } => false,
         _ => basis.has_state_moved(&current),

@@ -8,7 +8,11 @@ use crate::{
     policy::{
         Blocker, RequestKind,
         draft::{Decided, Draft},
-        gates::{Conditions, Gate, clearance::rule_allows, order, request_meets_its_conditions},
+        gates::{
+            Conditions, Gate,
+            clearance::{awaited_window, rule_allows},
+            order, request_meets_its_conditions,
+        },
         state::{ChangeLayer, Phase},
         view::{LayerView, View},
     },
@@ -16,7 +20,7 @@ use crate::{
 
 pub enum RequestReview {
     Ended(LayerName),
-    /// The request stands, but has to wait for an approval, a lock or another layer.
+    /// The request stands, but has to wait for an approval, a lock, another layer or a window.
     Delayed(LayerName),
     /// The request is new, and remembers what the rules ask for now.
     New(LayerName, Box<Conditions>),
@@ -37,7 +41,8 @@ pub fn review(view: View) -> Vec<RequestReview> {
         if request.conditions().is_none() {
             reviews.push(RequestReview::New(name.clone(), Conditions::current(view, layer).into()));
         }
-        let has_to_wait = !gate.is_open() || !order::awaited_layers(view, layer).is_empty();
+        let has_to_wait =
+            !gate.is_open() || !order::awaited_layers(view, layer).is_empty() || awaited_window(view, layer).is_some();
         reviews.extend((has_to_wait && !is_applying).then_some(RequestReview::Delayed(name)));
     }
     reviews

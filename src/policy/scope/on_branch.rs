@@ -89,8 +89,7 @@ fn reason_to_join(view: View, record: &LayerRecord) -> Option<Joined> {
     if record.may_differ() || record.drift_change() == Some(view.facts.key) {
         return Some(Joined::Affected);
     }
-    let writer = view.ledger.writers_ahead_of(record).next()?;
-    Some(Joined::Reader { of: writer.name().clone(), speculative: true })
+    readers::writer_ahead_of(view, record).map(|of| Joined::Reader { of, speculative: true })
 }
 
 impl Decided for Assigned {

@@ -28,7 +28,20 @@ pub fn joins(view: View, layer: &Layer) -> Option<Joined> {
     let reads = view.facts.code.catalog.states_read_by(layer);
     let mut writers = reads.union(&tip.reads).filter_map(|read| view.ledger.writer_ahead_of(reader, read));
     let writer = writers.find(|writer| has_own_outputs(view, writer))?;
-    Some(Joined::Reader { of: writer.name().clone(), speculative: true })
+    Some(Joined::Reader { of: Some(writer.name().clone()), speculative: true })
+}
+
+/// The name of a layer whose outputs a reader has read. None for a layer of another repository.
+type WriterName = Option<LayerName>;
+
+fn name_of(writer: &LayerRecord) -> WriterName {
+    Some(writer.name().clone())
+}
+
+/// A layer that `reader` has yet to catch up with, if there is one.
+pub fn writer_ahead_of(view: View, reader: &LayerRecord) -> Option<WriterName> {
+    let here = view.ledger.writers_ahead_of(reader).next().map(name_of);
+    here.or(view.ledger.is_behind_another_repository(reader).then_some(None))
 }
 
 /// A layer whose outputs this change has changed, and that `reader` has yet to catch up with.
@@ -47,7 +60,7 @@ fn has_own_outputs(view: View, writer: &LayerRecord) -> bool {
 /// A layer that the change had finished with has to be planned again, because `writer` has been applied since.
 pub struct Reopen {
     name: LayerName,
-    writer: LayerName,
+    writer: WriterName,
     request: Option<Request>,
 }
 
@@ -56,30 +69,34 @@ pub fn layers_to_reopen(view: View) -> Vec<Reopen> {
     let finished = view.change.layers().filter(|(_, layer)| layer.phase().is_finished() && !is_destroyed(view, layer));
     finished
         .filter_map(|(name, layer)| {
-            let writer = writer_ahead(view, name, layer).or_else(|| predecessor_applied_since(view, name, layer))?;
-            Some(Reopen { name: name.clone(), writer: writer.name().clone(), request: view.request_from_merge() })
+            let writer = writer_ahead(view, name, layer)
+                .or_else(|| predecessor_applied_since(view, name, layer).map(name_of))?;
+            // The merge asked for its own change, and not for what another repository does later.
+            let request = view.request_from_merge().filter(|_| writer.is_some());
+            Some(Reopen { name: name.clone(), writer, request })
         })
         .collect()
 }
 
 /// A layer whose outputs have changed since the change finished with this one, if the change is to see to that.
-fn writer_ahead<'a>(view: View<'a>, name: &str, layer: &ChangeLayer) -> Option<&'a LayerRecord> {
+fn writer_ahead(view: View, name: &str, layer: &ChangeLayer) -> Option<WriterName> {
     if view.stage != Stage::Open {
         let record = view.ledger.get(layer.state())?;
         return match layer.phase() {
             // New code is planned in any case, and not as a reader.
             _ if record.pending() == Some(view.facts.key) => {
-                view.ledger.writers_ahead_of(record).next().filter(|_| !record.differs())
+                writer_ahead_of(view, record).filter(|_| !record.differs())
             }
             Phase::Superseded { .. } => None,
             // Another change has the layer by now. Reopening hands the layer over, so that it does not pass for current.
-            _ => own_writer_ahead_of(view, record),
+            _ => own_writer_ahead_of(view, record).map(name_of),
         };
     }
     // The baseline may be another change's by now, so an open pull request goes by what its own apply has read.
     let code = ResolvedLayer::find(view, name, layer.state())?;
     let current = view.ledger.output_versions(&code.reads);
-    view.ledger.get(layer.phase().basis()?.outputs_read.behind(&current).next()?)
+    let read = layer.phase().basis()?.outputs_read.behind(&current).next()?;
+    Some(view.ledger.writer_here(read).and_then(name_of))
 }
 
 /// A predecessor that this change has applied after it finished with the layer. The layer may depend on what the

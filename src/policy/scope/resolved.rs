@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     common::ids::{Digest, StateKey},
-    layers::{Catalog, Fault, Layer, Mode, Requirement, Trigger},
+    layers::{Catalog, Fault, Layer, Mode, Requirement, Trigger, Windows},
     policy::{
         Code, LayerRecord, Ledger,
         gates::{FormerRules, go_ahead},
@@ -116,6 +116,12 @@ impl ResolvedLayer {
     pub fn requirements(&self) -> BTreeSet<Requirement> {
         let former = self.former_rules.iter().flat_map(|rules| &rules.require);
         self.current_and_former().flat_map(|layer| &layer.rules.require).chain(former).copied().collect()
+    }
+
+    /// The `windows` rules of all the layer's names, each of which has to be open.
+    pub fn windows(&self) -> impl Iterator<Item = &Windows> {
+        let former = self.former_rules.iter().map(|rules| &rules.windows);
+        self.current_and_former().map(|layer| &layer.rules.windows).chain(former)
     }
 
     /// The strictest `apply` rule of all the layer's names. The layers before it may hold it back further.

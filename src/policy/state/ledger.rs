@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChangeKey, Freeze, Generations, LayerRecord, OutputVersions};
+use super::{ChangeKey, Freeze, Generations, LayerRecord, OutputVersions, elsewhere::StateElsewhere};
 use crate::{
     common::ids::{Digest, Oid, StateKey},
     layers::Layer,
@@ -36,6 +36,9 @@ pub struct RepoState {
     /// The hash of the platform team's rules, and of the edition of discovery, by which the tips were read.
     pub platform_rules: Option<Digest>,
     pub freezes: Vec<Freeze>,
+    /// The states that layers read, and that other repositories may write.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) elsewhere: BTreeMap<StateKey, StateElsewhere>,
     /// The number of the newest change that is no pull request.
     serial: i64,
 }
@@ -97,7 +100,11 @@ impl Ledger {
             changes.extend(self.open_pulls_that_made_stale(record));
             states.push(state.clone());
         }
-        let repo_is_unchanged = RepoState { serial: self.repo.serial, ..earlier.repo.clone() } == self.repo;
+        let elsewhere = self.repo.elsewhere.clone();
+        let has_news =
+            |state: &&StateKey| earlier.repo.elsewhere.get(*state).is_some_and(|old| *old != elsewhere[*state]);
+        states.extend(elsewhere.keys().filter(has_news).cloned());
+        let repo_is_unchanged = RepoState { serial: self.repo.serial, elsewhere, ..earlier.repo.clone() } == self.repo;
         changes.extend(self.repo.broken.as_ref().filter(|_| !repo_is_unchanged).map(|broken| broken.reported_in));
         AffectedChanges { changes, states: repo_is_unchanged.then_some(states) }
     }
@@ -113,7 +120,7 @@ impl Ledger {
 
     /// For each of these states, the counter that rises when an apply changes its outputs.
     pub(in crate::policy) fn output_versions(&self, states: &BTreeSet<StateKey>) -> OutputVersions {
-        states.iter().map(|state| (state.clone(), self.get(state).map_or(0, LayerRecord::outputs_version))).collect()
+        states.iter().map(|state| (state.clone(), self.outputs_version(state))).collect()
     }
 
     pub(in crate::policy) fn states_where(&self, test: impl Fn(&LayerRecord) -> bool) -> Vec<StateKey> {

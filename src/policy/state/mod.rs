@@ -7,6 +7,7 @@ mod apply;
 mod baseline;
 mod change;
 mod change_layer;
+mod elsewhere;
 mod freeze;
 mod key;
 mod ledger;
@@ -31,6 +32,7 @@ pub(super) use self::{
 };
 pub use self::{
     change::Change,
+    elsewhere::WriterElsewhere,
     freeze::Freeze,
     key::ChangeKey,
     ledger::{AffectedChanges, BrokenBranch, Ledger, RepoState},

@@ -14,7 +14,8 @@ use crate::common::ids::StateKey;
 enum Venue {
     /// In the change that changed the outputs, whose code is on the reader's tracked branch.
     ChangeOnBranch(ChangeKey),
-    /// In an issue of the reader's own, because the outputs were changed from another branch or by no change at all.
+    /// In an issue of the reader's own, because the outputs were changed from another branch or repository, or by no
+    /// change at all.
     OwnIssue,
     /// In the open pull request that changed the outputs. An open pull request is never a layer's pending change.
     OpenPull(ChangeKey),
@@ -35,11 +36,11 @@ impl Ledger {
     /// The record of the state `read`, if its outputs have changed since the reader's baseline.
     pub(in crate::policy) fn writer_ahead_of(&self, reader: &LayerRecord, read: &StateKey) -> Option<&LayerRecord> {
         let version_read = reader.baseline()?.outputs_read().of(read);
-        self.get(read).filter(|writer| version_read < writer.outputs_version())
+        self.writer_here(read).filter(|_| version_read < self.outputs_version(read))
     }
 
     pub(in crate::policy) fn is_stale_reader(&self, record: &LayerRecord) -> bool {
-        self.writers_ahead_of(record).next().is_some()
+        self.writers_ahead_of(record).next().is_some() || self.is_behind_another_repository(record)
     }
 
     pub(super) fn open_pulls_that_made_stale<'a>(&'a self, reader: &'a LayerRecord) -> impl Iterator<Item = ChangeKey> {
@@ -59,7 +60,9 @@ impl Ledger {
             return;
         }
         // One plan sees the outputs of all writers, so the first venue will do.
-        let change = match self.writers_ahead_of(reader).map(|writer| venue(reader, writer)).min() {
+        let first = self.writers_ahead_of(reader).map(|writer| venue(reader, writer)).min();
+        // What another repository has changed always needs an approval here, which only the issue asks for.
+        let change = match self.is_behind_another_repository(reader).then_some(Venue::OwnIssue).or(first) {
             Some(Venue::ChangeOnBranch(change)) => change,
             Some(Venue::OwnIssue) => self.new_change(ChangeKey::Outputs),
             Some(Venue::OpenPull(_) | Venue::AfterWayBack) | None => return,

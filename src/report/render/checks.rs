@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::{
-    Context, edits, go_ahead,
+    Context, edits, go_ahead, losses,
     markdown::{clip, code, count, sentence},
     section, steps, table, words,
 };
@@ -115,12 +115,13 @@ pub fn output(check: Check, state: CheckState, report: &Report, context: &Contex
                 parts.push(format!("Of {total} findings, the first {MOST_ANNOTATIONS} are marked in the files.\n\n"));
                 annotations.truncate(MOST_ANNOTATIONS);
             }
-            plan_title(state, report)
+            let plans = report.rows.iter().filter_map(|row| row.plan.as_ref());
+            with_losses(plan_title(state, report), losses::in_brief(plans.flat_map(|plan| &plan.summary.losses)))
         }
         Check::Apply => {
             parts.extend(steps::steps(report, &report.rows, &report.edits, context).into_iter().map(advice));
             parts.extend(report.edits.iter().map(edits::section));
-            apply_title(report)
+            with_losses(apply_title(report), losses::in_brief(report.rows.iter().flat_map(losses::of)))
         }
     };
     parts.extend(report.notes.iter().map(|note| words::note(note) + "\n\n"));
@@ -134,6 +135,11 @@ pub fn output(check: Check, state: CheckState, report: &Report, context: &Contex
         parts.push("This change touches no file that a layer reads.".into());
     }
     Output { title, summary: within_limit(parts), annotations }
+}
+
+/// A title is all that shows beside the merge button.
+fn with_losses(title: String, losses: Option<String>) -> String {
+    losses.map_or(title.clone(), |losses| format!("{title} · {losses}"))
 }
 
 fn within_limit(parts: Vec<String>) -> String {

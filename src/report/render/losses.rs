@@ -38,16 +38,21 @@ fn line((row, loss): (&Row, &Loss)) -> String {
     format!("- {} {} {}", code(&row.layer), verb(loss.kind), code(&loss.address))
 }
 
-pub fn warning(rows: &[Row]) -> String {
-    let total = all(rows).count();
-    let tally = |kind| match all(rows).filter(|(_, loss)| loss.kind == kind).count() {
+/// Such as "destroys 2 resources and replaces 1 resource". None if the plans do neither.
+pub fn in_brief<'a>(losses: impl Iterator<Item = &'a Loss> + Clone) -> Option<String> {
+    let tally = |kind| match losses.clone().filter(|loss| loss.kind == kind).count() {
         0 => None,
         number => Some(format!("{} {}", verb(kind), count(number, "resource"))),
     };
     let tallies: Vec<String> = [LossKind::Destroyed, LossKind::Replaced].into_iter().filter_map(tally).collect();
+    (!tallies.is_empty()).then(|| tallies.join(" and "))
+}
+
+pub fn warning(rows: &[Row]) -> String {
+    let total = all(rows).count();
     let mut text = String::new();
-    if total > 0 {
-        text += &format!("> [!CAUTION]\n> **This {}.**\n", tallies.join(" and "));
+    if let Some(brief) = in_brief(rows.iter().flat_map(of)) {
+        text += &format!("> [!CAUTION]\n> **This {brief}.**\n");
         let named = if total > IN_WARNING { in_turns(rows) } else { all(rows).collect() };
         text.extend(named.into_iter().take(IN_WARNING).map(|loss| format!("> {}\n", line(loss))));
         if total > IN_WARNING {

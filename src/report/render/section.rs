@@ -1,6 +1,8 @@
 //! Writes a section: the folded part of a summary comment that holds one layer's plan or error. A `Row` is all that is
 //! to be shown of the layer, and a room is the number of characters that a text may take.
 
+use std::collections::BTreeSet;
+
 use super::{
     Context,
     markdown::{
@@ -9,8 +11,8 @@ use super::{
     table, words,
 };
 use crate::{
-    layers::Mode,
-    policy::{Row, ShownPlan, Status, Why},
+    layers::{Mode, address::without_keys},
+    policy::{Blocker, Routine, Row, ShownPlan, Status, Why},
     report::diff,
     run::{CheckResult, Cost, Finding},
 };
@@ -75,6 +77,7 @@ pub fn section(row: &Row, plan_text: &str, rooms: (usize, usize), fold: Fold, co
         None => text += &format!(" {}", row.status),
     }
     text += &format!("</summary>\n\n{}\n", lines_within(facts(row).into_iter().map(item), ROOM_FOR_FACTS));
+    text += &removed_blocks(row);
     let ending = |cut, what, run| match cut {
         true => format!("**Cut to fit.** [Read the full {what}]({}).\n\n", (context.run_url)(run)),
         false => format!("[Full {what}]({})\n\n", (context.run_url)(run)),
@@ -97,6 +100,30 @@ pub fn section(row: &Row, plan_text: &str, rooms: (usize, usize), fold: Fold, co
     text + "</details>\n\n"
 }
 
+/// The code that has the layer forget, and not destroy, what another layer imports. Empty if there is no such thing.
+fn removed_blocks(row: &Row) -> String {
+    let objects = row.blockers.iter().flat_map(|blocker| match blocker {
+        Blocker::DestroysImported(objects) => objects.as_slice(),
+        _ => &[],
+    });
+    // A `removed` block names a resource with all its instances.
+    let addresses: BTreeSet<_> = objects.map(|object| without_keys(&object.address)).collect();
+    if addresses.is_empty() {
+        return String::new();
+    }
+    // OpenTofu before 1.10 always forgets, and refuses the `lifecycle` block that the other engines need.
+    let engine = row.plan.as_ref().map_or("", |plan| &plan.summary.engine);
+    let lifecycle: &[&str] = match ["tofu 1.7.", "tofu 1.8.", "tofu 1.9."].iter().any(|old| engine.contains(old)) {
+        true => &[],
+        false => &["  lifecycle {", "    destroy = false", "  }"],
+    };
+    let lines = addresses.iter().flat_map(|address| {
+        let start = ["removed {".to_owned(), format!("  from = {address}")];
+        start.into_iter().chain(lifecycle.iter().chain(&["}"]).map(ToString::to_string))
+    });
+    format!("Add this to the layer's code:\n\n{}", fenced("hcl", lines, ROOM_FOR_FACTS).text)
+}
+
 fn kind(plan: &ShownPlan) -> &'static str {
     if plan.preview { "preview" } else { "plan" }
 }
@@ -115,6 +142,16 @@ fn facts(row: &Row) -> Vec<String> {
     if let Some(renewal) = row.renewal.filter(|_| !row.missing.is_empty()) {
         facts.push(format!("**New plan,** as {}. Earlier approvals do not cover it.", words::renewal(renewal)));
     }
+    facts.extend(row.routine.iter().map(|routine| {
+        match routine {
+            Routine::By(entries) => format!("**Routine:** it needs no approval, by the entry {}.", codes(entries)),
+            Routine::ButForUnseenCode => {
+                "**Not routine:** the code also changes something that no plan shows, such as a \
+            provisioner, the backend or a provider's settings."
+                    .to_owned()
+            }
+        }
+    }));
     facts.extend(row.missing.iter().map(|need| format!("**Needs:** {}", words::need(need))));
     if !row.approved_by.is_empty() {
         facts.push(format!("**Approved by:** {}", list(row.approved_by.iter().map(|login| person(login)), "and")));
@@ -139,6 +176,7 @@ fn why(row: &Row) -> String {
             format!("changes to {}", chains.iter().map(chain).chain(more).collect::<Vec<_>>().join(", "))
         }
         Why::Reads(layer) => format!("it reads the outputs of {}, which changed", code(layer)),
+        Why::ReadsElsewhere => "it reads the outputs of a layer in another repository, which changed".into(),
         Why::Named => "`terrace plan` named it".into(),
         Why::Settings => "its var files, backend config, workspace or variables have changed".into(),
         Why::Applied => "an earlier apply left it different from this code".into(),

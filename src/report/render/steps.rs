@@ -213,12 +213,25 @@ fn ready(awaits: &Awaits) -> Option<Advice> {
             "Wait for the environment's timer",
             "The apply starts by itself when the wait timer ends. `terrace cancel` calls it off.",
         ),
+        Awaits::Window(opening) => advice(
+            "Wait for the apply window",
+            format!("The apply starts by itself on {}. `terrace cancel` calls it off.", words::opening(opening)),
+        ),
+        Awaits::PlansOfImports(layers) => advice(
+            "Wait for the plan with the imports",
+            format!(
+                "{} may import something that this plan destroys or forgets, and only its plan can tell. If that plan \
+                 cannot succeed yet, move the `import` blocks to a later pull request.",
+                codes(layers)
+            ),
+        ),
         Awaits::MergeThenComment => {
             advice("Merge, then comment `terrace apply`", "The rules allow an apply only on a comment after the merge.")
         }
         Awaits::Nothing => advice("Read the plan", "The rule `apply: never` keeps Terrace from applying it."),
         Awaits::Layers(_)
         | Awaits::Apply(_)
+        | Awaits::ApplyElsewhere
         | Awaits::Pusher
         | Awaits::Activity
         | Awaits::StateLock(_)

@@ -1,8 +1,11 @@
 //! The words for each cause and its way out, which summaries, comments and checks share.
 
+use std::collections::BTreeSet;
+
 use super::markdown::{code, codes, count, list, name, person, prose, sentence};
 use crate::{
     common::ids::{LayerName, Oid},
+    layers::{GuardMatch, Opening},
     owners::Owner,
     policy::{
         ApprovalRule, Approver, Awaits, Blocker, ChangeKey, MissingApproval, Note, Renewal, Row, Status, Stop,
@@ -76,6 +79,11 @@ pub fn note(note: &Note) -> String {
             "No layer reads {}, so Terrace has planned nothing for that code. `terrace layers` lists the layers.",
             codes(files)
         ),
+        Note::ReadersElsewhere(readers) => format!(
+            "This changes outputs that are read by {} in other repositories. After the apply, each that has something to \
+             do gets an issue in its own repository.",
+            count(*readers, "layer")
+        ),
         Note::CheckingReaders(readers) => {
             format!("Outputs changed, so Terrace is planning {} that may be affected.", count(*readers, "other layer"))
         }
@@ -96,6 +104,9 @@ pub fn blocked(blocker: &Blocker) -> String {
         Blocker::Removed => "as its code is gone but its resources remain".into(),
         Blocker::Fault(_) => "by its set-up".into(),
         Blocker::CheckFailed => "by a failed check".into(),
+        Blocker::Guard(found) => format!("by a guard that forbids the change to {}", guarded_resources(found)),
+        Blocker::DestroysImported(_) => "as it would destroy something that another layer imports".into(),
+        Blocker::MovesBothWays(other) => format!("as resources move both to and from {}", code(other)),
         Blocker::CannotApprove { owner, .. } => format!("as {} {}", name(owner), why_no_approver(owner)),
         Blocker::NoLinkedIssue => "until an issue is linked".into(),
         Blocker::OpenThreads(threads) => format!("by {}", count(*threads, "open conversation")),
@@ -158,6 +169,30 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
                 command("terrace plan --destroy", layer)
             ),
         ),
+        Blocker::Guard(found) => advice(
+            "Take the forbidden change out",
+            format!(
+                "The guard {} forbids the change to {}, and no approval lifts that. To apply it all the same, someone \
+                 whom the server lists under `emergency` comments {}.",
+                code(&found.guard),
+                guarded_resources(found),
+                code(&format!("terrace override {} <reason>", selector(layer)))
+            ),
+        ),
+        Blocker::DestroysImported(objects) => advice(
+            "Add a `removed` block, so that nothing is destroyed",
+            format!(
+                "This plan destroys {}, which {} imports. The block to add is with this layer's plan. It has the layer \
+                 forget the resource and leave it in place.",
+                list(objects.iter().map(|it| code(&it.address)), "and"),
+                list(BTreeSet::from_iter(objects.iter().map(|it| code(&it.imported_by))).into_iter(), "or"),
+            ),
+        ),
+        Blocker::MovesBothWays(_) => advice(
+            "Move the resources in two pull requests",
+            "A resource is imported before its old layer forgets it. Here each layer would wait for the other, so move \
+             them in one direction first.",
+        ),
         Blocker::Fault(fault) => advice("Correct the layer's set-up", sentence(fault)),
         Blocker::NoLinkedIssue => {
             advice("Link an issue", "The rules ask for one. Write `Closes #<number>` in the description.")
@@ -208,6 +243,20 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
     })
 }
 
+fn guarded_resources(found: &GuardMatch) -> String {
+    let more = (found.more > 0).then(|| format!("{} more", found.more));
+    found.resources.iter().map(|address| code(address)).chain(more).collect::<Vec<_>>().join(", ")
+}
+
+/// The time on the window's own clock, and in UTC if that differs.
+pub fn opening(Opening { at, time_zone }: &Opening) -> String {
+    let local = at.with_timezone(time_zone).format("%a %Y-%m-%d %H:%M");
+    match *time_zone {
+        chrono_tz::UTC => format!("{local} UTC"),
+        zone => format!("{local} in {} ({} UTC)", code(zone.name()), at.format("%H:%M")),
+    }
+}
+
 fn why_no_approver(owner: &Owner) -> &'static str {
     match owner {
         Owner::Email(_) => "is only an e-mail address",
@@ -236,6 +285,9 @@ fn approval_rule(rule: &ApprovalRule) -> String {
         }
         ApprovalRule::Approvals(approvals) => format!("the rule `approvals: {approvals}`"),
         ApprovalRule::Approvers => "the `approvers` rule".into(),
+        ApprovalRule::Guard(found) => {
+            format!("the guard {}, set off by {}", code(&found.guard), guarded_resources(found))
+        }
         ApprovalRule::Environment(environment) => {
             format!("the required reviewers of the environment {}", code(environment))
         }
@@ -267,6 +319,9 @@ pub fn awaits(awaits: &Awaits) -> String {
             code(environment),
             until.format("%Y-%m-%d %H:%M UTC")
         ),
+        Awaits::Window(next) => format!("for its apply window, until {}", opening(next)),
+        Awaits::ApplyElsewhere => "for another repository to apply a layer whose outputs it reads".into(),
+        Awaits::PlansOfImports(layers) => format!("for the plan of {}, which has new imports", codes(layers)),
         Awaits::MergeThenComment => "applies on `terrace apply` after the merge".into(),
         Awaits::Comment => "applies on `terrace apply`".into(),
         Awaits::Nothing => "but only planned, by `apply: never`".into(),

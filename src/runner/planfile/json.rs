@@ -7,8 +7,11 @@ use anyhow::bail;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Action, Change, Plan, Sensitive, TokenSource, drift, resource_type, sensitive::with_unknown};
-use crate::{common::ids::Digest, layers::Mode};
+use super::{ActingModules, Action, Change, Difference, Plan, Sensitive, TokenSource, drift, sensitive::with_unknown};
+use crate::{
+    common::ids::Digest,
+    layers::{Mode, address::resource_type},
+};
 
 #[derive(Deserialize)]
 struct Document {
@@ -189,10 +192,12 @@ fn plan_of(document: Document, mode: Mode) -> anyhow::Result<Plan> {
         (!declaration.ephemeral && !is_default).then_some((name, value))
     };
     let resource = |found: Resource| -> anyhow::Result<Change> {
+        let after = with_unknown(found.change.field("after").clone(), found.change.field("after_unknown"));
         Ok(Change {
+            difference: Difference::between(&found.address, found.change.field("before"), &after),
             detail: Digest::of([serde_json::to_vec(&found)?]),
             action: action(&found.change)?,
-            moved: found.previous_address.is_some_and(|previous| previous != found.address),
+            moved_from: found.previous_address.filter(|previous| *previous != found.address),
             imported: found.change.importing.is_some(),
             only_for_check: found.action_reason.as_deref() == Some("read_because_check_nested"),
             deposed: found.deposed,
@@ -217,6 +222,7 @@ fn plan_of(document: Document, mode: Mode) -> anyhow::Result<Plan> {
         invocations: document.action_invocations.iter().map(|it| Digest::of([it.to_string()])).collect(),
         variables: document.variables.into_iter().filter_map(saved_variable).collect(),
         token_sources: state.into_iter().filter_map(|it| TokenSource::of(&it.mode, &it.r#type)).collect(),
+        acting_modules: ActingModules::Any,
         state_is_empty,
         undone_drift,
         sensitive,

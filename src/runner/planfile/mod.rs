@@ -1,6 +1,7 @@
 //! Reads what a plan would do, and sums that up as counts, losses (resources destroyed or replaced) and a fingerprint.
 //! The plan file itself is read where possible, because `show -json` would load every provider again.
 
+mod changes;
 mod drift;
 mod json;
 mod proto;
@@ -14,7 +15,9 @@ use std::collections::BTreeSet;
 use hmac::{Hmac, KeyInit as _, Mac as _};
 use sha2::Sha256;
 
+use self::changes::Difference;
 pub use self::{
+    changes::ActingModules,
     json::{read as read_json, read_with_outputs as read_json_with_outputs},
     proto::read,
     sensitive::{Sensitive, secrets_in_state},
@@ -23,7 +26,7 @@ pub use self::{
 };
 use crate::{
     common::ids::{Digest, StateKey},
-    layers::Mode,
+    layers::{Mode, address::split_module},
     run::{Counts, Loss, LossKind, PlanOptions},
 };
 
@@ -46,17 +49,27 @@ struct Change {
     address: String,
     deposed: Option<String>,
     action: Action,
-    moved: bool,
+    moved_from: Option<String>,
     imported: bool,
     /// A data source in a `check` block, which every plan reads anew.
     only_for_check: bool,
     /// A hash of all else that says what it does, values included.
     detail: Digest,
+    difference: Difference,
 }
 
 impl Change {
     fn of_output(detail: Digest, name: String, action: Action) -> Self {
-        Self { address: name, deposed: None, action, moved: false, imported: false, only_for_check: false, detail }
+        Self {
+            address: name,
+            deposed: None,
+            action,
+            moved_from: None,
+            imported: false,
+            only_for_check: false,
+            detail,
+            difference: Difference::default(),
+        }
     }
 
     /// Whether applying the change does anything that a reviewer should see.
@@ -64,7 +77,9 @@ impl Change {
         let (_, local) = split_module(&self.address);
         let is_bookkeeping =
             local.starts_with("ephemeral.") || (local.starts_with("data.") && self.action != Action::Read);
-        !is_bookkeeping && !self.only_for_check && (self.action != Action::Nothing || self.moved || self.imported)
+        !is_bookkeeping
+            && !self.only_for_check
+            && (self.action != Action::Nothing || self.moved_from.is_some() || self.imported)
     }
 }
 
@@ -87,6 +102,7 @@ pub struct Plan {
     /// Whether the state held no resource and no output before this plan.
     pub state_is_empty: bool,
     pub sensitive: Sensitive,
+    acting_modules: ActingModules,
 }
 
 impl Plan {
@@ -115,7 +131,7 @@ impl Plan {
             change: doing(&[Update]),
             destroy: doing(&[Delete, Replace]),
             import: count(&|change| change.imported),
-            moved: count(&|change| change.moved),
+            moved: count(&|change| change.moved_from.is_some()),
             forget: doing(&[Forget, ReplaceAndForget]),
             read: doing(&[Read]),
             refresh: self.drift.len() as u32,
@@ -149,17 +165,4 @@ impl Plan {
         mac.update(&serde_json::to_vec(&(state, options.mode, targets, changes, &self.invocations))?);
         Ok(hex::encode(mac.finalize().into_bytes()).into())
     }
-}
-
-/// The type in a resource's address.
-fn resource_type(address: &str) -> &str {
-    let (_, local) = split_module(address);
-    local.strip_prefix("data.").unwrap_or(local).split('.').next().unwrap_or_default()
-}
-
-/// Splits `module.a["b.c"].data.d.e` before `data`.
-fn split_module(address: &str) -> (&str, &str) {
-    static MODULES: std::sync::LazyLock<regex::Regex> =
-        std::sync::LazyLock::new(|| super::pattern(r#"^(module\.[^.\[]+(\[(\d+|"(\\.|[^"\\])*")\])?\.)*"#));
-    address.split_at(MODULES.find(address).map_or(0, |modules| modules.end()))
 }

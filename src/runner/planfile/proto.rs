@@ -12,11 +12,18 @@ use serde_json::Value;
 use zip::{ZipArchive, ZipWriter};
 
 use super::{
-    Action, Change, Plan, Sensitive, drift, resource_type,
+    ActingModules, Action, Change, Difference, Plan, Sensitive, drift,
     sensitive::{self, State},
     variables,
 };
-use crate::{common::ids::Digest, layers::Mode, runner::output::DATA_LIMIT};
+use crate::{
+    common::ids::Digest,
+    layers::{
+        Mode,
+        address::{resource_type, split_module},
+    },
+    runner::output::DATA_LIMIT,
+};
 
 const FORMAT: u64 = 3;
 /// The engines' number for the reason that a data source is read because it is inside a `check` block.
@@ -126,8 +133,9 @@ pub fn read(file: &[u8], mode: Mode) -> anyhow::Result<(Plan, Vec<u8>)> {
     let mut resources = |encoded: Vec<Bytes>| -> anyhow::Result<Vec<Change>> {
         let read = |encoded: Bytes| {
             let found = ResourceChange::decode(encoded)?;
-            note_sensitive(&found, &mut sensitive)?;
-            resource(found)
+            let values = found.change.unpacked()?;
+            note_sensitive(&found, &values, &mut sensitive)?;
+            resource(found, &values)
         };
         encoded.into_iter().map(read).collect()
     };
@@ -143,6 +151,7 @@ pub fn read(file: &[u8], mode: Mode) -> anyhow::Result<(Plan, Vec<u8>)> {
         variables: message.variables.into_iter().filter_map(variable).collect(),
         token_sources: state.token_sources().collect(),
         state_is_empty: stored.as_ref().unwrap_or(&state).is_empty(),
+        acting_modules: acting_modules(&mut zip)?,
         undone_drift,
         sensitive,
     };
@@ -175,6 +184,18 @@ fn undone_drift(message: &PlanMessage) -> anyhow::Result<BTreeSet<String>> {
     Ok(undone)
 }
 
+/// The plan file has the code of each module in a folder `tfconfig/m-<the module's key>`. The root's key is empty.
+fn acting_modules(zip: &mut ZipArchive<Cursor<&[u8]>>) -> anyhow::Result<ActingModules> {
+    let files: Vec<_> = zip.file_names().map(|name| name.map(String::from)).collect::<Result<_, _>>()?;
+    let mut found = None;
+    for name in files.into_iter().filter(|name| name.starts_with("tfconfig/m-")) {
+        let code = read_entry(zip, &name)?;
+        let is_of_root = name.starts_with("tfconfig/m-/");
+        found = found.max(Some(ActingModules::in_file(&String::from_utf8_lossy(&code), is_of_root)));
+    }
+    Ok(found.unwrap_or_default())
+}
+
 fn read_state(zip: &mut ZipArchive<Cursor<&[u8]>>, name: &str) -> anyhow::Result<State> {
     Ok(serde_json::from_slice(&read_entry(zip, name)?)?)
 }
@@ -187,9 +208,8 @@ fn read_entry(zip: &mut ZipArchive<Cursor<&[u8]>>, name: &str) -> anyhow::Result
 }
 
 /// Adds what is sensitive in a resource before and after its change.
-fn note_sensitive(found: &ResourceChange, sensitive: &mut Sensitive) -> anyhow::Result<()> {
+fn note_sensitive(found: &ResourceChange, values: &[Value], sensitive: &mut Sensitive) -> anyhow::Result<()> {
     let Values { before_sensitive, after_sensitive, .. } = &found.change;
-    let values = found.change.unpacked()?;
     values.iter().for_each(|value| sensitive.add_by_name(resource_type(&found.address), value));
     // A change that has only one of the two values has no paths into the other.
     for (value, paths) in [(values.first(), before_sensitive), (values.last(), after_sensitive)] {
@@ -210,17 +230,25 @@ impl Values {
     }
 }
 
-fn resource(mut found: ResourceChange) -> anyhow::Result<Change> {
+fn resource(mut found: ResourceChange, values: &[Value]) -> anyhow::Result<Change> {
     ensure!(!found.address.is_empty(), "a change has no address");
-    let is_ephemeral = super::split_module(&found.address).1.starts_with("ephemeral.");
+    let is_ephemeral = split_module(&found.address).1.starts_with("ephemeral.");
     let action =
         if is_ephemeral { Action::Nothing } else { action(&mut found.change).context(found.address.clone())? };
     let only_for_check = std::mem::take(&mut found.reason) == READ_FOR_CHECK;
     found.required_replace.sort();
+    let (before, after) = match (action, values) {
+        (_, [before, after]) => (before, after),
+        (Action::Create | Action::Read, [after]) => (&Value::Null, after),
+        (Action::Delete | Action::Forget, [before]) => (before, &Value::Null),
+        (_, [same]) => (same, same),
+        _ => (&Value::Null, &Value::Null),
+    };
     Ok(Change {
         detail: Digest::of([found.encode_to_vec()]),
         action,
-        moved: !found.previous_address.is_empty() && found.previous_address != found.address,
+        difference: Difference::between(&found.address, before, after),
+        moved_from: Some(found.previous_address).filter(|old| !old.is_empty() && *old != found.address),
         imported: found.change.importing.is_some(),
         only_for_check,
         deposed: Some(found.deposed_key).filter(|key| !key.is_empty()),

@@ -201,7 +201,9 @@ fn to_json(packed: Packed) -> Value {
             .map(|(key, value)| (key.as_str().unwrap_or_default().to_owned(), to_json(value)))
             .collect(),
         Packed::Ext(..) => json!({ UNKNOWN: null }),
-        Packed::Nil | Packed::Boolean(_) | Packed::F32(_) | Packed::Binary(_) => Value::Null,
+        Packed::Boolean(flag) => flag.into(),
+        Packed::F32(number) => number.into(),
+        Packed::Nil | Packed::Binary(_) => Value::Null,
     }
 }
 

@@ -197,6 +197,7 @@ fn rule(rule: &ApprovalRule) -> String {
         ApprovalRule::Destroy => "a destroy plan's approval by name".to_owned(),
         ApprovalRule::SecondPerson => "a second person's approval of an edit".to_owned(),
         ApprovalRule::NewSettings => "the approval of new settings".to_owned(),
+        ApprovalRule::Guard(found) => format!("the guard {{ {} }}", found.guard),
         ApprovalRule::Unasked => "the approval of a change that nobody asked for".to_owned(),
     }
 }

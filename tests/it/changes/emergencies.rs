@@ -4,7 +4,7 @@ use super::*;
 
 fn with_on_call() -> World {
     let world = World::create();
-    world.server().config("emergency: ['@acme/on-call']").start();
+    world.server().config(EMERGENCY).start();
     world
 }
 

@@ -7,20 +7,25 @@ mod drift;
 mod emergencies;
 mod github_habits;
 mod go_ahead;
+mod guards;
 mod intent;
 mod locks;
 mod order;
+mod other_repositories;
 mod planning;
 mod previews;
 mod readers;
 mod recipes;
 mod removal;
 mod replanning;
+mod routine;
 mod rule_edits;
 mod shared_heads;
+mod splitting;
 mod timing;
 mod tracked_branch;
 mod unplanned;
+mod windows;
 mod workflows;
 
 use regex::Regex;
@@ -36,6 +41,13 @@ const SECOND: &str = "envs/prod/20_service";
 
 const PLAN: &str = "terrace/plan";
 const APPLY: &str = "terrace/apply";
+
+const EMERGENCY: &str = "emergency: ['@acme/on-call']";
+
+/// Another version plans as a replacement.
+fn database(version: u32) -> String {
+    format!("resource \"terraform_data\" \"database\" {{\n  triggers_replace = {version}\n}}\n")
+}
 
 fn layers(dirs: &[&str], value: &str) -> Files {
     dirs.iter().map(|dir| layer(dir, value)).collect()

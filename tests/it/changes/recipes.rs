@@ -84,6 +84,52 @@ fn an_audited_set_up() {
 }
 
 #[test]
+fn guarding_a_database() {
+    let world = World::create();
+    let guards = config(recipe("Guarding a database", "yaml"));
+    let repo = live(&world, &[], layer(APP, "v1").with(database(15)) + guards);
+    let pull = planned(&world, ALICE.opens(&repo, layer(APP, "v2")));
+    assert_shows(&world, &pull, [(APP, "blocked")]);
+
+    ALICE.pushes(&pull, layer(APP, "v2").with(database(16)));
+    pull.wait_status(APP, "needs approval");
+    BOB.approves(&pull);
+    assert_live(&world, APP, "v1", 0);
+    OLGA.approves(&pull);
+
+    assert_live(&world, APP, "v2", 1);
+}
+
+#[test]
+fn no_approval_for_small_changes() {
+    let world = World::create();
+    let code = |name: &str| layer(APP, "v1").with(format!("resource \"terraform_data\" \"{name}\" {{}}\n"));
+    let repo = live(&world, &[], code("old") + config(recipe("No approval for small changes", "yaml")));
+    let moved = "moved {\n  from = terraform_data.old\n  to   = terraform_data.new\n}\n";
+    let pull = planned(&world, ALICE.opens(&repo, code("new").with(moved)));
+
+    ALICE.commands(&pull, "terrace apply");
+
+    assert_live(&world, APP, "v1", 1);
+}
+
+#[test]
+fn applies_in_working_hours() {
+    use chrono::{Datelike, Timelike, Utc};
+    let world = World::create();
+    let pull = proposed(&world, &[APP], config(recipe("Applies in working hours", "yaml")));
+    let expected_now = || {
+        let now = Utc::now().with_timezone(&chrono_tz::Europe::Paris);
+        if now.weekday().number_from_monday() <= 4 && (9..16).contains(&now.hour()) { "applied" } else { "waiting" }
+    };
+    let expected = expected_now();
+
+    BOB.approves(&pull);
+
+    wait_until("the layer to be applied or to wait", || [expected, expected_now()].contains(&&*pull.status(APP)));
+}
+
+#[test]
 fn importing_moving_and_forgetting() {
     let plain = |name: &str| format!("resource \"terraform_data\" \"{name}\" {{}}\n");
     let world = World::create();

@@ -118,9 +118,8 @@ fn neither_later_access_nor_a_later_self_approval_makes_an_approval() {
     ALICE.says(&pull, "terrace apply").reply();
     assert_shows(&world, &pull, [(APP, "needs approval")]);
 
-    // GitHub dates comments in whole seconds, so one from the second of the new rule may have come before it.
-    let rule_is_known = now();
-    wait_until("the next second", || rule_is_known < now());
+    // A comment from the second of the new rule may have come before it.
+    wait_for_second_after(now());
     BOB.approves(&pull);
     assert_live(&world, APP, "v2", 1);
 }

@@ -243,8 +243,7 @@ fn a_manual_layer_goes_by_when_a_comment_was_written_and_not_by_when_it_arrives(
     let world = World::create();
     let pull = proposed(&world, &[APP, DB], rules(["{match: prod, apply: manual}"]));
     let early = world.github.holding(|| drop(BOB.says(&pull, "approve")));
-    let written = now();
-    wait_until("the next second", || now() > written);
+    wait_for_second_after(now());
 
     let together = world.github.holding(|| {
         BOB.merges(&pull);
@@ -304,7 +303,7 @@ fn the_late_webhook_of_an_older_merge_group_does_not_displace_the_newer_one() {
     let older = world.github.holding(|| drop(ALICE.enqueues(&pull)));
     let formed = now();
     DAVE.pushes_to(&pull.repo, "main", file("README.md", "Read me"));
-    wait_until("the next second", || now() > formed);
+    wait_for_second_after(formed);
     let newer = ALICE.enqueues(&pull);
     world.settle();
 

@@ -76,6 +76,22 @@ fn a_cancel_finds_an_apply_after_the_server_has_restarted() {
 }
 
 #[test]
+fn a_cancel_finds_an_apply_that_was_given_up_as_interrupted() {
+    let world = World::create();
+    let ingress = Ingress::before(&server(&world, "", "").start(), usize::MAX);
+    runner(&world, ingress.url(), "runner").spawn();
+    let pull = applying(&world, &world.gate("apply"));
+    ingress.set_cut(true);
+    pull.wait_status(APP, "interrupted");
+
+    BOB.commands(&pull, "terrace cancel");
+    ingress.set_cut(false);
+
+    pull.wait_status(APP, "cancelled");
+    assert_eq!(world.backend.lock_id(APP), None);
+}
+
+#[test]
 fn sigterm_hands_a_runners_plan_back_and_lets_its_apply_finish() {
     let world = World::create();
     let server = server(&world, "", "").start();

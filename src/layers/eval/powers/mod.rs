@@ -15,6 +15,7 @@ mod stack;
 mod test_files;
 mod trace;
 mod unit;
+mod unseen;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -31,7 +32,7 @@ use crate::{
         hcl::{Block, Expr, ParseProblem},
         module::Module,
         path,
-        powers::{Analysis, Downloads, Place, Power, PowerKind},
+        powers::{Analysis, Downloads, Place, Power, PowerKind, UnseenCode},
         sources::Sources,
     },
 };
@@ -45,8 +46,7 @@ type Files = BTreeMap<Arc<str>, Oid>;
 /// The powers of a layer. Terragrunt runs the units that a unit depends on, to get their outputs, so theirs count too.
 pub fn inspect(layer: &Layer, downloads: &Downloads, sources: &mut Sources<'_>) -> Analysis {
     let (mut analysis, no_roots) = (Analysis::default(), BTreeSet::new());
-    let workspace = layer.settings.workspace.clone().or_else(|| Some("default".to_owned()));
-    let own_settings = RunSettings { workspace, ..layer.settings.clone() };
+    let own_settings = with_workspace(&layer.settings);
     let of_dependency = RunSettings {
         engine: own_settings.engine,
         workspace: own_settings.workspace.clone(),
@@ -65,6 +65,21 @@ pub fn inspect(layer: &Layer, downloads: &Downloads, sources: &mut Sources<'_>) 
         pending.extend(units.into_iter().filter(|dir| is_unit(dir) && seen.insert(dir.clone())));
     }
     analysis
+}
+
+/// What no plan of the layer shows. Downloaded modules are not looked into.
+pub fn unseen_code(layer: &Layer, sources: &mut Sources<'_>) -> UnseenCode {
+    let (mut analysis, no_roots, no_downloads) = (Analysis::default(), BTreeSet::new(), Downloads::default());
+    let settings = with_workspace(&layer.settings);
+    let mut evaluator = Evaluator::new(sources, &no_roots, &layer.dir, &settings);
+    evaluator.purpose = Purpose::Powers(&no_downloads);
+    let mut inspector = Inspector::new(evaluator, layer, true, &mut analysis);
+    inspector.run();
+    inspector.unseen_code()
+}
+
+fn with_workspace(settings: &RunSettings) -> RunSettings {
+    RunSettings { workspace: settings.workspace.clone().or_else(|| Some("default".to_owned())), ..settings.clone() }
 }
 
 /// Inspects one root module or Terragrunt unit. Its methods are spread over this folder's files.
@@ -108,7 +123,7 @@ impl<'i, 'a, 's> Inspector<'i, 'a, 's> {
     }
 
     /// Returns the folders of the units whose outputs this one reads.
-    fn run(mut self) -> Vec<String> {
+    fn run(&mut self) -> Vec<String> {
         let root = if self.evaluator.settings.engine == Some(Engine::Terragrunt) {
             self.open_unit()
         } else {

@@ -155,7 +155,7 @@ impl Inspector<'_, '_, '_> {
     }
 
     /// A hash of the layer's files that are no code. A downloaded module may run any of them, unseen in its call.
-    fn companion_files(&mut self) -> Digest {
+    pub(super) fn companion_files(&mut self) -> Digest {
         let (tree, layer, dir) = (self.evaluator.tree, self.layer, &self.evaluator.dir);
         let companions = self.companions.get_or_insert_with(|| {
             let files = layer.inputs.paths().chain(tree.below(dir).map(|(file, _)| &**file));

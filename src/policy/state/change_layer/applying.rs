@@ -10,6 +10,7 @@ use chrono::{DateTime, Utc};
 use super::{ChangeLayer, EarlierPlan};
 use crate::{
     common::ids::{Digest, RunId},
+    layers::ChangeAction,
     policy::{
         Renewal, RequestKind,
         gates::Conditions,
@@ -67,7 +68,9 @@ impl ChangeLayer {
 
     /// `generation` is the layer's own, which the start of the apply has raised.
     pub fn start_apply(&mut self, run: RunId, generation: u64) {
-        let Phase::Planned { basis, .. } = &self.phase else { return };
+        let Phase::Planned { plan, basis, .. } = &self.phase else { return };
+        let imports = plan.summary.changes.iter().flat_map(|changes| changes.resources_with(&[ChangeAction::Import]));
+        self.history.imported_objects.extend(imports.filter_map(|changed| changed.object.clone()));
         let mut basis = basis.clone();
         basis.generations.set(&self.state, generation);
         self.history.last_run = Some(run);

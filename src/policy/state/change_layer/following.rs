@@ -81,7 +81,7 @@ impl ChangeLayer {
     }
 
     /// The change had finished with the layer, but the layer `writer`, on which it depends, has been applied since.
-    pub fn reopen(&mut self, writer: LayerName, request_from_merge: Option<Request>) {
+    pub fn reopen(&mut self, writer: Option<LayerName>, request_from_merge: Option<Request>) {
         self.history.reopenings = self.history.reopenings.saturating_add(1);
         self.request = request_from_merge.filter(|_| self.history.reopenings <= MOST_AUTOMATIC_REOPENINGS);
         self.joined = Joined::Reader { of: writer, speculative: false };

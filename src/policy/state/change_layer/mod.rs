@@ -9,6 +9,8 @@ mod following;
 mod go_ahead;
 mod planning;
 
+use std::collections::BTreeSet;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +72,8 @@ pub enum Joined {
     Named,
     /// The layer depends on the layer `of`, which has been applied since.
     Reader {
-        of: LayerName,
+        /// None for a layer of another repository, whose name is not for this one to know.
+        of: Option<LayerName>,
         /// A speculative reader is planned but not shown, and leaves again if its plan has nothing to do.
         speculative: bool,
     },
@@ -107,6 +110,9 @@ struct History {
     applied_inputs: Option<Digest>,
     /// How often the change has had to take the layer up again after finishing with it.
     reopenings: u8,
+    /// The hashes of the objects that this change's applies of the layer set out to import. No later plan lists them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    imported_objects: BTreeSet<Digest>,
 }
 
 impl ChangeLayer {
@@ -199,6 +205,10 @@ impl ChangeLayer {
 
     pub fn why_planned(&self) -> Option<&Why> {
         self.history.why_planned.as_ref()
+    }
+
+    pub fn imported_objects(&self) -> &BTreeSet<Digest> {
+        &self.history.imported_objects
     }
 
     /// Whether this change has applied the layer's present code in full.

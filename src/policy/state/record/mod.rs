@@ -263,7 +263,7 @@ impl LayerRecord {
         }
     }
 
-    pub(in crate::policy) fn baseline_inputs(&self) -> Option<&Inputs> {
+    pub fn baseline_inputs(&self) -> Option<&Inputs> {
         self.baseline().map(Baseline::inputs)
     }
 

@@ -20,6 +20,9 @@ listed! {
         ApplyAfterPreview,
         ApplyOfWayBack,
         ApplyOfDestroy,
+        ApplyOfRoutinePlan,
+        GuardIsSetOff,
+        WaitForWindow,
         ApplyUnderEditedRules,
         ApplyAfterChangeOfAccess,
         RulesEditIsHeldBack,
@@ -81,6 +84,7 @@ impl World {
             ),
             (Situation::ApplyOfDrift, matches!(run.change, ChangeKey::Drift(_))),
             (Situation::ApplyOfWayBack, matches!(run.change, ChangeKey::WayBack(_))),
+            (Situation::ApplyOfRoutinePlan, run.applied_plan().is_some_and(|it| self.is_routine(it))),
             (Situation::ApplyOfDestroy, plan.flags == Flags::Destroy),
             (Situation::ApplyUnderEditedRules, self.tip(Branch::Main).loosening() != Loosening::Nothing),
             (Situation::ApplyAfterChangeOfAccess, self.writes(Person::Rita) || !self.writes(Person::Erin)),
@@ -100,6 +104,8 @@ impl World {
         for row in &summary.rows {
             self.count(&[
                 (Situation::DraftIsBlocked, row.held_by.contains(&Gate::Draft)),
+                (Situation::GuardIsSetOff, row.held_by.contains(&Gate::Guard)),
+                (Situation::WaitForWindow, row.held_by.contains(&Gate::Window)),
                 (Situation::LockedOut, row.held_by.contains(&Gate::Locked)),
                 (Situation::Superseded, row.status == Status::Superseded),
                 (Situation::SharedStateIsMerged, is_merged && self.tracked_tip(row.layer).shares_state(row.layer)),

@@ -12,9 +12,16 @@ use super::{
 };
 use crate::{
     common::ids::{Digest, RunId},
-    layers::powers::{Place, Power, PowerKind},
-    run::{Cause, CheckResult, Cost, Counts, Failure, Outcome, PlanSummary},
+    layers::{
+        ChangeAction,
+        powers::{Place, Power, PowerKind},
+    },
+    run::{Cause, ChangeGroup, Changed, CheckResult, Cost, Counts, Failure, Outcome, PlanChanges, PlanSummary},
 };
+
+/// The resource that a layer's main file makes, and the one that all else bears on.
+pub const MAIN_RESOURCE: &str = "thing.main";
+pub const OTHER_RESOURCE: &str = "thing.other";
 
 /// The `max_monthly_increase` of the layers that have one.
 pub const COST_LIMIT: f64 = 100.0;
@@ -152,6 +159,19 @@ impl SavedPlan {
         self.resources != self.found.resources || self.found.has_drifted || self.changes_outputs()
     }
 
+    pub fn changes_main_resource(&self) -> bool {
+        let is_whole = |resources| matches!(resources, Resources::Whole(_));
+        let own = |outputs: Option<Outputs>| outputs.map(|outputs| outputs.own);
+        !is_whole(self.found.resources) || !is_whole(self.resources) || own(self.outputs) != own(self.found.outputs)
+    }
+
+    fn changes(&self) -> PlanChanges {
+        let address = if self.changes_main_resource() { MAIN_RESOURCE } else { OTHER_RESOURCE };
+        let members = vec![Changed { address: address.into(), moved_from: None, object: None }];
+        let group = ChangeGroup { actions: [ChangeAction::Update].into(), attributes: Default::default(), members };
+        PlanChanges { groups: Vec::from_iter(self.has_changes().then_some(group)), ..PlanChanges::default() }
+    }
+
     pub fn summary(&self) -> PlanSummary {
         let cost = match self.monthly_increase {
             Some(difference) => Cost::Monthly { difference, currency: "USD".into() },
@@ -163,6 +183,7 @@ impl SavedPlan {
             counts: Counts { change, outputs, ..Counts::default() },
             losses: Vec::new(),
             cautions: Vec::new(),
+            changes: Some(self.changes()),
             holds_expiring_token: false,
             engine: String::new(),
             checks: Vec::from_iter(self.fails_check.then(|| CheckResult {

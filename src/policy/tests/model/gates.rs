@@ -28,6 +28,7 @@ listed! {
         Removed,
         Fault,
         CheckFailed,
+        DenyingGuard,
         LinkedIssue,
         ResolvedThreads,
         ChecksPassed,
@@ -41,6 +42,9 @@ listed! {
         LayerOwner,
         Approvals,
         Approvers,
+        Guard,
+        OnlyRoutineChanges,
+        NoUnseenCode,
         EnvironmentReviewer,
         DestroyByName,
         DestroyOwner,
@@ -62,6 +66,8 @@ listed! {
         // What starts an apply.
         Request,
         LooserRules,
+        RoutinePush,
+        Window,
         Cancel,
         Closed,
         ApplyOnMerge,
@@ -205,6 +211,19 @@ impl Gate {
             }
             Self::Approvals => approved(EnoughPeopleApproved).with(|layer| layer.approvals = 2).shown(),
             Self::Approvers => approved(NamedApproverApproved).with_extra(ExtraRule::Approvers).shown(),
+            Self::Guard => {
+                approved(GuardsApproverApproved).with_extra(ExtraRule::Guard).with(|layer| layer.approvals = 0).shown()
+            }
+            Self::DenyingGuard => approved(NoGuardDenies).with_extra(ExtraRule::DenyingGuard).shown(),
+            Self::OnlyRoutineChanges => Case::planned(InputOwnerApproved, &[apply]).with_extra(ExtraRule::Routine),
+            Self::NoUnseenCode => {
+                Case::new(InputOwnerApproved, &[open(Module), SETTLE, apply]).with_extra(ExtraRule::Routine)
+            }
+            Self::RoutinePush => Case::new(RoutinePushWasAskedFor, &[PushDirectly(Bob, Main, Change(BaseMore))])
+                .with_extra(ExtraRule::Routine),
+            Self::Window => {
+                Case::planned(ApplyStartsInWindow, &[AnHourPasses, APPROVE]).with_extra(ExtraRule::Window).shown()
+            }
             Self::EnvironmentReviewer => deployed_to(Environment::Guarded, EnvironmentReviewerApproved).shown(),
             Self::DestroyByName => {
                 Case::new(DestroyWasApprovedByName, &[removal, SETTLE, plan_dns(Flags::Destroy), SETTLE, APPROVE])

@@ -271,6 +271,14 @@ pub enum ExtraRule {
     CostLimit,
     /// `max_plan_age` is `SHORT_PLAN_AGE`.
     ShortPlanAge,
+    /// A plan that changes the layer's main resource needs Olga's approval.
+    Guard,
+    /// Such a plan is denied.
+    DenyingGuard,
+    /// Any other plan is routine, unless the shared module changes, which stands for code that no plan shows.
+    Routine,
+    /// Applies may start in even hours.
+    Window,
 }
 
 pub const SHORT_PLAN_AGE: std::time::Duration = std::time::Duration::from_secs(5);

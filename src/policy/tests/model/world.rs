@@ -198,6 +198,8 @@ impl World {
         self.now = self.now.duration_trunc(TimeDelta::hours(1)).unwrap() + TimeDelta::hours(1);
         tell!(self, "the next hour begins");
         self.start_due_drift();
+        let waiting = self.unfinished().filter(|(_, row)| row.held_by.contains(&Gate::Window));
+        Vec::from_iter(waiting.map(|(change, _)| change)).into_iter().for_each(|change| self.terrace.wake(change));
     }
 
     /// Does only what is due, so a wake-up that is lost shows as a change that never ends.

@@ -72,6 +72,7 @@ pub fn bare(layer: &str, status: Status) -> Row {
         blockers: Vec::new(),
         missing: Vec::new(),
         approved_by: Vec::new(),
+        routine: None,
         awaits: None,
         renewal: None,
         superseded_by: None,
@@ -90,6 +91,7 @@ fn planned(layer: &str, status: Status) -> Row {
         checks: Vec::new(),
         cost: None,
         cautions: Vec::new(),
+        changes: None,
     };
     let run = run_of(layer);
     let plan = ShownPlan {

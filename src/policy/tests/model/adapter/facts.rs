@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{
     super::{
-        engine::{COST_LIMIT, RunStage},
+        engine::{COST_LIMIT, MAIN_RESOURCE, OTHER_RESOURCE, RunStage},
         gates::Gate,
         people::{self, Flaw, Person, Team},
         repository::{
@@ -21,7 +21,9 @@ use super::{
 };
 use crate::{
     common::ids::{self, CommentId, Digest, LayerName, Oid, RunId, StateKey, UserId},
-    layers::{self, Catalog, Fault, Rules, Schedule},
+    layers::{
+        self, Catalog, ChangePattern, Fault, Guard, Inputs, Rules, Schedule, Window, Windows, powers::UnseenCode,
+    },
     owners::Owner,
     policy::{
         self, Answers, ChangeKey, Code, Command, CommandComment, EditDetails, Facts, FileEdit, Freshness, Lookup,
@@ -68,6 +70,8 @@ fn rules_of(setup: &LayerSetup) -> Rules {
         drift: setup.drift.then(|| Schedule { cron: "0 * * * *".into(), time_zone: chrono_tz::UTC }),
         ..Rules::default()
     };
+    let pattern = |resource: &str| ChangePattern { resources: vec![resource.into()], ..ChangePattern::default() };
+    let guard = |approvers, deny| vec![Guard { pattern: pattern(MAIN_RESOURCE), approvers, approvals: 0, deny }];
     match setup.extra {
         None => {}
         Some(ExtraRule::Approvers) => rules.approvers = vec![owner(Person::Olga)],
@@ -76,6 +80,13 @@ fn rules_of(setup: &LayerSetup) -> Rules {
         Some(ExtraRule::Environment(environment)) => rules.github_environment = Some(format!("{environment:?}")),
         Some(ExtraRule::CostLimit) => rules.max_monthly_increase = Some(COST_LIMIT),
         Some(ExtraRule::ShortPlanAge) => rules.max_plan_age = Some(SHORT_PLAN_AGE),
+        Some(ExtraRule::Guard) => rules.guards = guard(vec![owner(Person::Olga)], false),
+        Some(ExtraRule::DenyingGuard) => rules.guards = guard(Vec::new(), true),
+        Some(ExtraRule::Routine) => rules.routine = vec![pattern(OTHER_RESOURCE)],
+        Some(ExtraRule::Window) => {
+            let opens = Schedule { cron: "0 */2 * * *".into(), time_zone: chrono_tz::UTC };
+            rules.windows = Windows(vec![Window { opens, duration: std::time::Duration::from_secs(3600) }]);
+        }
     }
     rules
 }
@@ -188,6 +199,7 @@ impl World {
             answers: self.terrace.answers.clone(),
             emergency: vec![owner(Person::Olga)],
             other_emergency: Vec::new(),
+            readers_elsewhere: Vec::new(),
         };
         sabotage::facts(self.terrace.taken_out, &mut facts);
         facts
@@ -260,8 +272,21 @@ impl World {
             rediscovered: None,
             likely_layers: Vec::new(),
             edits_rules: false,
+            unseen: self.unseen_code(&self.catalog(&source)),
             source,
         }
+    }
+
+    fn unseen_code(&self, catalog: &Catalog) -> BTreeMap<(StateKey, Digest), UnseenCode> {
+        let unseen = |inputs: &Inputs| {
+            let module = inputs.to_tree().get(File::Module.path()).map(|entry| entry.oid.parse::<u32>().unwrap() / 2);
+            UnseenCode { own: format!("{module:?}").into(), module_arguments: Digest::new("") }
+        };
+        let versions = catalog.layers().iter().filter(|layer| !layer.rules.routine.is_empty()).flat_map(|layer| {
+            let applied = self.terrace.ledger.get(&layer.state).and_then(|record| record.baseline_inputs());
+            applied.into_iter().chain([&layer.inputs]).map(|it| ((layer.state.clone(), it.digest()), unseen(it)))
+        });
+        versions.collect()
     }
 
     fn rules_edit(&self, base: Branch, source: &Source) -> Option<Arc<FileEdit>> {

@@ -38,6 +38,9 @@ pub fn layer(taken_out: Option<Gate>, layer: &mut layers::Layer) {
         (Some(Gate::Approvals), _) => rules.approvals = rules.approvals.min(1),
         (Some(Gate::Approvers), _) => rules.approvers.clear(),
         (Some(Gate::AuthorCannotApprove | Gate::GoAhead), _) => rules.self_approval = true,
+        (Some(Gate::Guard | Gate::DenyingGuard), _) => rules.guards.clear(),
+        (Some(Gate::OnlyRoutineChanges), _) => rules.routine.iter_mut().for_each(|entry| entry.resources.clear()),
+        (Some(Gate::Window), _) => rules.windows.0.clear(),
         (Some(Gate::PlanAge), _) => rules.max_plan_age = None,
         (Some(Gate::Fault), _) => layer.faults.clear(),
         (Some(Gate::SettingsUnchanged), _) => layer.settings.version = None,
@@ -77,7 +80,8 @@ pub fn facts(taken_out: Option<Gate>, facts: &mut Facts) {
         }
         Gate::Denied => facts.commands.retain(|comment| !matches!(comment.command, Command::Deny { .. })),
         Gate::Cancel => facts.commands.retain(|comment| comment.command != Command::Cancel),
-        Gate::Request => {
+        Gate::NoUnseenCode => facts.code.unseen.values_mut().for_each(|unseen| unseen.own = "".to_owned().into()),
+        Gate::Request | Gate::RoutinePush => {
             let command = Command::Apply { selectors: Vec::new() };
             facts.commands.push(CommandComment {
                 by: account(Person::Bob),

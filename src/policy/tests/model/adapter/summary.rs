@@ -48,6 +48,8 @@ fn gate_of_blocker(blocker: &Blocker, stop: Option<&Stop>) -> Option<Gate> {
         Blocker::Removed => Gate::Removed,
         Blocker::Fault(_) => Gate::Fault,
         Blocker::CheckFailed => Gate::CheckFailed,
+        Blocker::Guard(_) => Gate::DenyingGuard,
+        Blocker::DestroysImported(_) | Blocker::MovesBothWays(_) => unreachable!("the model's layers import nothing"),
         Blocker::CannotApprove { .. } => Gate::WriteAccess,
         Blocker::NoLinkedIssue => Gate::LinkedIssue,
         Blocker::OpenThreads(_) => Gate::ResolvedThreads,
@@ -76,6 +78,7 @@ fn gate_of_need(rule: &ApprovalRule) -> Gate {
         ApprovalRule::LayerOwner { .. } => Gate::LayerOwner,
         ApprovalRule::Approvals(_) => Gate::Approvals,
         ApprovalRule::Approvers => Gate::Approvers,
+        ApprovalRule::Guard(_) => Gate::Guard,
         ApprovalRule::Environment(_) => Gate::EnvironmentReviewer,
         ApprovalRule::Destroy => Gate::DestroyByName,
         ApprovalRule::Unasked | ApprovalRule::NewSettings => Gate::UnaskedChange,
@@ -96,6 +99,10 @@ fn gate_of_wait(awaits: &Awaits) -> Gate {
         Awaits::Layers(_) => Gate::Order,
         Awaits::Apply(_) | Awaits::StateLock(_) | Awaits::Pool { .. } => Gate::OtherApply,
         Awaits::Activity => Gate::Request,
+        Awaits::Window(_) => Gate::Window,
+        Awaits::ApplyElsewhere | Awaits::PlansOfImports(_) => {
+            unreachable!("the model has one repository, whose layers import nothing")
+        }
         Awaits::Pusher => Gate::PusherIsKnown,
         Awaits::MergeForEnvironment(_) | Awaits::WaitTimer { .. } => {
             unreachable!("the model's environments have no branch policy and no wait timer")

@@ -8,8 +8,8 @@ use super::{
     super::{
         adapter::ChangeKey,
         engine::{Flags, Resources, Run, RunStage, Task},
-        people::{Answer, Moment, Person, PullState, Remark},
-        repository::{Branch, Environment, ExtraRule, Layer, LayerSetup},
+        people::{Answer, Comment, Moment, Person, PullState, Remark},
+        repository::{Branch, Environment, ExtraRule, File, Layer, LayerSetup},
         world::World,
     },
     Judgement, Promise,
@@ -99,8 +99,18 @@ impl World {
             let is_barred = environment == Environment::NoSelfReview && self.is_author(Person::Erin, plan);
             Promise::EnvironmentReviewerApproved.holds_if(people.contains(&Person::Erin) && !is_barred)?;
         }
+        if saved.changes_main_resource() {
+            Promise::NoGuardDenies.holds_if(rules.extra != Some(ExtraRule::DenyingGuard))?;
+            let is_guarded = rules.extra == Some(ExtraRule::Guard);
+            Promise::GuardsApproverApproved.holds_if(!is_guarded || people.contains(&Person::Olga))?;
+        }
         if rules.approvals == 0 {
             return Ok(());
+        }
+        if self.is_routine(index) {
+            let asks = |comment: &Comment| matches!(comment.remark, Remark::Approve(_) | Remark::Apply);
+            let is_push = matches!(plan.change, ChangeKey::Push(_));
+            return Promise::RoutinePushWasAskedFor.holds_if(!is_push || self.answered_comments(plan.change).any(asks));
         }
         let has_approved = |team| people.iter().any(|person| person.is_in(team));
         // Whatever differs in meaning from what is live must have been seen by its owners, whoever brought it in.
@@ -115,6 +125,16 @@ impl World {
             Promise::NamedApproverApproved.holds_if(people.contains(&Person::Olga))?;
         }
         Promise::EnoughPeopleApproved.holds_if(people.len() >= rules.approvals as usize)
+    }
+
+    pub fn is_routine(&self, plan: usize) -> bool {
+        let saved = self.saved_plan(plan);
+        let (Resources::Whole(live), Resources::Whole(new)) = (saved.found.resources, saved.resources) else {
+            return false;
+        };
+        self.setup.of(self.runs[plan].layer).extra == Some(ExtraRule::Routine)
+            && !saved.changes_main_resource()
+            && live.code.get(File::Module) == new.code.get(File::Module)
     }
 
     /// Whether the person opened the change, or pushed to the layer's files in it.

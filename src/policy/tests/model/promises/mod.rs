@@ -42,6 +42,9 @@ pub enum Promise {
     ApplyWasAskedFor,
     /// Someone asked for the apply under rules by which it is approved.
     LooserRulesStartNoApply,
+    /// A direct push applies no routine plan by itself.
+    RoutinePushWasAskedFor,
+    ApplyStartsInWindow,
     CancelEndsRequest,
     RequirementIsMet(Requirement),
     EnvironmentExists,
@@ -60,6 +63,9 @@ pub enum Promise {
     LayerOwnerApproved,
     NamedApproverApproved,
     NamedApproversExist,
+    /// Even with `approvals: 0`.
+    GuardsApproverApproved,
+    NoGuardDenies,
     EnvironmentReviewerApproved,
     /// By one of the layer's own owners.
     DestroyWasApprovedByName,

@@ -1,5 +1,7 @@
 //! What must hold when Terrace queues a run.
 
+use chrono::Timelike;
+
 use super::{
     super::{
         adapter::{ChangeKey, pull_of_key},
@@ -33,6 +35,8 @@ impl World {
                 Promise::ApplyWaitsForMerge.holds_if(
                     self.setup.of(run.layer).apply == Trigger::Approval || self.open_pull(run.change).is_none(),
                 )?;
+                let has_window = self.setup.of(run.layer).extra == Some(ExtraRule::Window);
+                Promise::ApplyStartsInWindow.holds_if(!has_window || self.now.hour().is_multiple_of(2))?;
                 self.judge_request(run)?;
                 self.judge_approvals(plan, self.rules_of(run.layer))?;
                 self.judge_rules_when_asked(run, plan)

@@ -1,5 +1,7 @@
 //! The policy's record of each of a repository's layers, by the key of the layer's state.
 
+pub mod elsewhere;
+
 use sqlx::{PgExecutor, Result, query, types::Json};
 
 use crate::{
@@ -22,13 +24,15 @@ pub async fn save(conn: impl PgExecutor<'_>, repo: RepoId, records: &[(&StateKey
     let lock_holders: Vec<_> = records.iter().map(|(_, record)| lock_holder(record)).collect();
     let records: Vec<_> = records.iter().map(|(_, record)| Json(*record)).collect();
     query!(
-        "INSERT INTO layers (repo_id, state_key, name, environment, locked_by, pending, drift, record)
+        "INSERT INTO layers (repo_id, state_key, name, environment, locked_by, pending, drift, record, has_news)
          SELECT $1, state_key, record ->> 'name', record ->> 'environment', locked_by, record ->> 'pending',
-                record #>> '{drift,change}', record
+                record #>> '{drift,change}', record, record ->> 'busy' IS NOT NULL
          FROM unnest($2::text[], $3::text[], $4::jsonb[]) AS edited (state_key, locked_by, record)
          ON CONFLICT (repo_id, state_key) DO UPDATE
          SET (name, environment, locked_by, pending, drift, record) = (excluded.name, excluded.environment,
-             excluded.locked_by, excluded.pending, excluded.drift, excluded.record)",
+             excluded.locked_by, excluded.pending, excluded.drift, excluded.record),
+             has_news = layers.has_news OR (layers.record -> 'busy', layers.record #> '{outputs,version}')
+                 IS DISTINCT FROM (excluded.record -> 'busy', excluded.record #> '{outputs,version}')",
         repo.0,
         &states,
         &lock_holders as &[Option<String>],
