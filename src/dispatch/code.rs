@@ -92,6 +92,7 @@ impl Call for Files {
     type Caller = Run;
     type Answer = ByteBuf;
     const NAME: &'static str = "files";
+    const HAS_LARGE_ANSWER: bool = true;
     const MAX_BYTES: usize = 8 << 20;
 
     async fn answer(&self, run: &Run) -> Result<ByteBuf> {
@@ -109,6 +110,7 @@ impl Call for GetMirror {
     type Caller = Run;
     type Answer = Option<ByteBuf>;
     const NAME: &'static str = "mirror";
+    const HAS_LARGE_ANSWER: bool = true;
 
     async fn answer(&self, run: &Run) -> Result<Self::Answer> {
         match run.mirror(&self.0, Instant::now()).await? {

@@ -83,7 +83,8 @@ impl GetCredentials {
         let (server, phase) = (run.server(), self.phase);
         let Subject { repo, layer, environment, .. } = subject;
         let identity = Identity { repository: repo, environment, layer, phase, run: run.claimed.attempt.run };
-        let lifetime = self.timeout.saturating_add(MARGIN).min(LONGEST_TOKEN);
+        let timeout = run.claimed.spec.timeout.map_or(self.timeout, |limit| limit.min(self.timeout));
+        let lifetime = timeout.saturating_add(MARGIN).min(LONGEST_TOKEN);
         let network = server.platform.network.rules(subject, phase);
         let mut granted = Granted { env: BTreeMap::new(), tokens: BTreeMap::new(), network };
         for grant in server.platform.credentials(subject, phase) {

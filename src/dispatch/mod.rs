@@ -1,7 +1,7 @@
 //! The server's side of a run: hands the run out, gives it its code and credentials, and stores what comes back.
 //!
 //! The process that carries a run out (`execution/`) gets all that it needs by [`Call`]s. A worker answers its own calls.
-//! A runner sends them to the web role (`web/runners.rs`). No call remembers another, so any web process can answer any.
+//! A runner sends them to the web role (`web/runners/`). No call remembers another, so any web process can answer any.
 
 mod checkout;
 pub mod code;
@@ -47,6 +47,8 @@ pub trait Call: Serialize + DeserializeOwned + Send + Sync + 'static {
     const NAME: &'static str;
     /// How large the call may be when it comes from a runner.
     const MAX_BYTES: usize = 1 << 20;
+    /// Whether the answer holds files, so that only a few are put together at once.
+    const HAS_LARGE_ANSWER: bool = false;
     /// For a run's call from a runner: the states of the attempt in which the call is answered.
     const ALLOWED_WHILE: &'static [AttemptState] = &[AttemptState::Running];
 

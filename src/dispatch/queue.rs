@@ -10,7 +10,10 @@ use url::Url;
 use super::{Call, Dispatcher};
 use crate::{
     common::ids::{Digest, RunId, WorkerId},
-    pools::tokens::{Purpose, Ticket},
+    pools::{
+        Refusal,
+        tokens::{Purpose, Ticket},
+    },
     server::Server,
     store::{
         self,
@@ -63,7 +66,15 @@ impl Call for Claim {
         if !server.standing.may_work() {
             return Ok(None);
         }
-        let Some(claimed) = attempts::claim(&server.db, member.id, member.only).await? else { return Ok(None) };
+        let Some(claimed) = attempts::claim(&server.db, member.id, member.only).await? else {
+            // The answer to this Job's first claim was lost, and it would otherwise wait for its run for ever.
+            if let Some((run, number)) = member.only
+                && attempts::find(&server.db, run, number).await?.is_some()
+            {
+                return Err(Refusal::RunIsOver.into());
+            }
+            return Ok(None);
+        };
         let (Attempt { run, number, .. }, after) = (claimed.attempt, server.settings.preview_after);
         let is_known_as_slow = claimed.last_plan_took.is_some_and(|took| took >= SLOW_FACTOR * after);
         Ok(Some(Assignment {
@@ -95,13 +106,22 @@ fn fingerprint_key(server: &Server, run: &Claimed) -> Vec<u8> {
 #[derive(Serialize, Deserialize)]
 pub struct ListHeld;
 
+#[derive(Serialize, Deserialize)]
+pub struct Holdings {
+    pub running: Vec<Held>,
+    pub interrupted_to_stop: Vec<Attempt>,
+}
+
 impl Call for ListHeld {
     type Caller = Member;
-    type Answer = Vec<Held>;
+    type Answer = Holdings;
     const NAME: &'static str = "held";
 
     async fn answer(&self, member: &Member) -> Result<Self::Answer> {
-        Ok(attempts::held_by(&member.dispatcher.server.db, member.id).await?)
+        let db = &member.dispatcher.server.db;
+        let (running, interrupted_to_stop) =
+            tokio::try_join!(attempts::held_by(db, member.id), attempts::interrupted_to_stop(db, member.id))?;
+        Ok(Holdings { running, interrupted_to_stop })
     }
 }
 

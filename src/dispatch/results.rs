@@ -111,6 +111,7 @@ impl Call for GetSavedPlan {
     type Caller = Run;
     type Answer = Option<ByteBuf>;
     const NAME: &'static str = "saved-plan";
+    const HAS_LARGE_ANSWER: bool = true;
 
     async fn answer(&self, run: &Run) -> Result<Self::Answer> {
         let Job::Apply { plan } = run.claimed.spec.job else { bail!("this run is no apply") };

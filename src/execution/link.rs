@@ -18,6 +18,7 @@ use crate::{
         queue::{Assignment, Member},
     },
     pools::{Client, archive},
+    runner::DATA_LIMIT,
     server::{
         outage::{Unavailable, is_outage},
         wakeups::RETRY,
@@ -44,7 +45,10 @@ impl<Caller: Send + Sync> Link<Caller> {
 
     /// Like `call`, for a call that needs only the database.
     pub async fn call_in_time<C: Call<Caller = Caller>>(&self, call: &C) -> Result<C::Answer> {
-        timeout(STORING_TIMEOUT, self.call(call)).await.map_err(|_| Unavailable::new("there was no answer in time"))?
+        // A runner's client has a limit of its own for a call with files, which goes by their size.
+        let has_files = C::HAS_LARGE_ANSWER || C::MAX_BYTES >= DATA_LIMIT;
+        let limit = if has_files && matches!(self, Self::Remote(_)) { Duration::MAX } else { STORING_TIMEOUT };
+        timeout(limit, self.call(call)).await.map_err(|_| Unavailable::new("there was no answer in time"))?
     }
 
     /// Makes the call until it is answered, however long the server or its database is away. This is for what cannot be

@@ -132,6 +132,9 @@ impl Execution {
             };
             if let Err(error) = ended {
                 warn!("the end of a run was not stored: {error:#}");
+                // The run would otherwise stay `running` for as long as this process keeps its lease.
+                let given_up = Abandon(self.assignment.claimed.attempt, Abandoned::WorkerDied);
+                let _ = self.executor.queue.insist(&given_up).await;
             }
         })
         .await;

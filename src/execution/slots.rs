@@ -21,7 +21,8 @@ use super::{
     spare_slot::{Loan, SpareSlot},
 };
 use crate::{
-    dispatch::queue::{Abandon, Assignment, Claim, IsAnyQueued, ListHeld},
+    dispatch::queue::{Abandon, Assignment, Claim, Holdings, IsAnyQueued, ListHeld},
+    pools::Refusal,
     run::Job,
     runner::Shortage,
     server::wakeups::{POLL, RETRY, wait_for_work},
@@ -144,14 +145,26 @@ impl Slots {
                 }
                 return Ok(RETRY);
             }
-            let claimed = if self.takes_more() { executor.queue.call_in_time(&Claim).await? } else { None };
-            let Some(assignment) = claimed else {
+            let Some(assignment) = self.claim().await? else {
                 return Ok(self.lend_a_slot());
             };
             self.recall_loans_beyond(self.free_slots() - 1);
             self.start(assignment).await;
         }
         Ok(POLL)
+    }
+
+    async fn claim(&mut self) -> Result<Option<Assignment>> {
+        if !self.takes_more() {
+            return Ok(None);
+        }
+        match self.executor.queue.call_in_time(&Claim).await {
+            Err(error) if error.downcast_ref() == Some(&Refusal::RunIsOver) => {
+                self.has_claimed = true;
+                Ok(None)
+            }
+            claimed => claimed,
+        }
     }
 
     /// The runs' loans that are in this state, the oldest run's first.
@@ -207,12 +220,12 @@ impl Slots {
             return Ok(());
         }
         let queue = &self.executor.queue;
-        let mut held: HashMap<_, _> =
-            queue.call_in_time(&ListHeld).await?.into_iter().map(|it| (it.attempt, it.stop_wanted)).collect();
+        let Holdings { running, interrupted_to_stop } = queue.call_in_time(&ListHeld).await?;
+        let mut held: HashMap<_, _> = running.into_iter().map(|it| (it.attempt, it.stop_wanted)).collect();
         for active in self.active.keys() {
-            // An apply goes on even if it was declared interrupted: its true outcome matters more than a
-            // quick end.
-            if held.remove(&active.attempt).unwrap_or(active.is_plan) {
+            // Unless it is cancelled, an apply goes on even if it was declared interrupted: its true outcome matters
+            // more than a quick end.
+            if held.remove(&active.attempt).unwrap_or(active.is_plan || interrupted_to_stop.contains(&active.attempt)) {
                 active.stop.cancel();
             }
         }

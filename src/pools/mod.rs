@@ -1,5 +1,5 @@
 //! Runs outside the workers. A pool's runners call the web role for their work (`client.rs`, answered by
-//! `web/runners.rs`). People start those runners, or Terrace starts one in a Kubernetes Job for each run (`jobs/`).
+//! `web/runners/`). People start those runners, or Terrace starts one in a Kubernetes Job for each run (`jobs/`).
 //! `docs/runners.md` says who is trusted with what.
 
 pub mod archive;
@@ -11,7 +11,7 @@ pub mod tokens;
 use anyhow::Result;
 
 pub use self::{
-    client::{CALLS_PATH, Client, PROTOCOL_HEADER, RUNNER_HEADER, Refusal},
+    client::{CALLS_PATH, Client, PROTOCOL_HEADER, RUNNER_HEADER, Refusal, time_for},
     process::run,
 };
 use crate::{server::Server, store};

@@ -43,6 +43,11 @@ impl Ticket {
     }
 }
 
+/// The key of a pool's Jobs. A Job that was made for one pool cannot claim a run that has gone to another since.
+pub fn key_of_jobs(server_key: &[u8], pool: &str) -> Vec<u8> {
+    mac(server_key, &format!("the Jobs of {pool}")).finalize().into_bytes().to_vec()
+}
+
 fn mac(key: &[u8], signed: &str) -> Hmac<Sha256> {
     Hmac::new_from_slice(key).expect("HMAC takes a key of any length").chain_update(signed)
 }

@@ -1,6 +1,9 @@
 //! What the policy asks a worker to run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -74,6 +77,9 @@ pub struct RunSpec {
     /// For a plan: whether the worker is also to plan without the refresh, if the plan turns out to be slow.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub wants_preview: bool,
+    /// The layer's `timeout`, which bounds the life of the run's tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
 }
 
 /// What a run may run, read or reach, besides what the default branch's code could.
@@ -94,7 +100,7 @@ impl GoAheads {
 impl RunSpec {
     pub fn new(layer: &Layer, source: &Source, job: Job) -> Self {
         let (dir, environment) = (layer.dir.clone(), layer.environment.clone());
-        let (layer, source) = (layer.name.clone(), source.clone());
+        let (timeout, layer, source) = (Some(layer.settings.timeout), layer.name.clone(), source.clone());
         Self {
             layer,
             dir,
@@ -104,6 +110,7 @@ impl RunSpec {
             removed_in: None,
             go_aheads: GoAheads::default(),
             wants_preview: false,
+            timeout,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::{
     fs::{self, Metadata},
     io::{self, Read, Write},
     os::unix::fs::MetadataExt as _,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use anyhow::{Context as _, ensure};
@@ -175,7 +175,11 @@ pub fn unpack(bundle: &[u8], run: &Path, left_out: &Path) -> io::Result<Vec<u8>>
             entry.take(DATA_LIMIT as u64).read_to_end(&mut plan)?;
             continue;
         }
-        // `unpack_in` refuses a path that leads outside, also by way of a link.
+        // `unpack_in` would drop a leading `/`, which `join` below does not.
+        if !entry.path()?.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(io::Error::other("it names a file outside the run's folder"));
+        }
+        // `unpack_in` refuses a path that leads outside by way of a link.
         if !entry.unpack_in(run)? {
             continue;
         }

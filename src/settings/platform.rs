@@ -122,6 +122,7 @@ impl Platform {
             rules: Vec<Rule>,
             #[serde(deserialize_with = "people")]
             emergency: Vec<Owner>,
+            #[serde(default)]
             pools: Vec<pools::Written>,
         }
         let Shared { rules, emergency, pools } = layers::parse_yaml(text)?;

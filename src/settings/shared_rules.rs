@@ -49,7 +49,11 @@ impl SharedRules {
         let pools: Vec<_> = pools.into_iter().flatten().filter_map(routing).collect();
         let people = emergency.iter().filter(|owner| !matches!(owner, Owner::Email(_)));
         let people: BTreeSet<_> = people.map(|owner| owner.to_string().to_lowercase()).collect();
-        let mut file = json!({ "rules": rules, "emergency": people, "pools": pools });
+        let mut file = json!({ "rules": rules, "emergency": people });
+        // Without pools the text is the same as that of a process which knows none, so the two are in step.
+        if !pools.is_empty() {
+            file["pools"] = json!(pools);
+        }
         file.sort_all_objects();
         Self(file.to_string())
     }

@@ -18,6 +18,8 @@ use crate::{
 const MAX_WORKER_DEATHS: i32 = 4;
 /// GitHub's rate limits last an hour, and a runner must not be able to put a run off for good.
 const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(3600);
+/// For how long a runner may still report on an apply that was given up. Its token is worth nothing after that.
+const LATEST_RESULT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// One worker's try at a run. The number is a fencing token: once the run has been claimed again, the database ignores
 /// whatever the earlier attempt writes.
@@ -125,14 +127,16 @@ pub async fn claim(db: &PgPool, worker: WorkerId, only: Option<(RunId, i32)>) ->
     Ok(claimed)
 }
 
-/// An attempt that has been claimed, unless its run has gone back to the queue since.
+/// An attempt that has been claimed, unless its run has gone back to the queue since, or ended long ago.
 pub async fn find(conn: impl PgExecutor<'_>, run: RunId, number: i32) -> Result<Option<(Claimed, AttemptState)>> {
     query!(
         r#"SELECT change_id, spec AS "spec: RunSpec", pool, queued_at, repo_id, installation_id, full_name,
                   account_names_of(installation_id) AS "account_names!", state, backing_up, outcome ->> 'kind' AS result
-           FROM runs JOIN repos ON repos.id = repo_id WHERE runs.id = $1 AND attempt = $2 AND state <> 'queued'"#,
+           FROM runs JOIN repos ON repos.id = repo_id WHERE runs.id = $1 AND attempt = $2 AND state <> 'queued'
+             AND (ended_at IS NULL OR ended_at > now() - make_interval(secs => $3))"#,
         run.0,
         number,
+        LATEST_RESULT.as_secs_f64(),
     )
     .map(|row| {
         let state = match row.result.as_deref() {
@@ -183,6 +187,17 @@ pub async fn held_by(conn: impl PgExecutor<'_>, worker: WorkerId) -> Result<Vec<
         })
         .fetch_all(conn)
         .await
+}
+
+/// The worker's applies that were given up as interrupted, and that someone has cancelled.
+pub async fn interrupted_to_stop(conn: impl PgExecutor<'_>, worker: WorkerId) -> Result<Vec<Attempt>> {
+    query!(
+        "SELECT id, change_id, attempt FROM runs WHERE worker_id = $1 AND stop_wanted AND outcome ->> 'kind' = 'interrupted'",
+        worker.0,
+    )
+    .map(|row| Attempt { run: row.id.into(), change: row.change_id.into(), number: row.attempt })
+    .fetch_all(conn)
+    .await
 }
 
 /// Whether the run has ended, was queued again, or has gone to another attempt.

@@ -2,7 +2,7 @@
 //! workers' side.
 
 use chrono::{DateTime, Utc};
-use sqlx::{PgExecutor, Result, query, query_as, types::Json};
+use sqlx::{PgExecutor, Result, query, query_as, query_scalar, types::Json};
 
 use crate::{
     common::ids::{ChangeId, RepoId, RunId, StateKey},
@@ -62,19 +62,23 @@ pub async fn enqueue(conn: impl PgExecutor<'_>, run: NewRun) -> Result<()> {
     .map(drop)
 }
 
-/// Withdraws a queued run, or asks the worker of a running run to stop. Returns true if the run was withdrawn.
+/// Withdraws a queued run, or asks the worker of a running run to stop. An apply that was given up as interrupted may
+/// still be running, and is asked too. Returns true if the run was withdrawn.
 pub async fn stop(conn: impl PgExecutor<'_>, run: RunId) -> Result<bool> {
     // One statement, so that a worker cannot claim the run between the two cases.
-    let update = query!(
-        "UPDATE runs SET stop_wanted = true,
-             state = CASE state WHEN 'queued' THEN 'ended' ELSE state END,
-             outcome = CASE state WHEN 'queued' THEN $2::jsonb END,
-             ended_at = CASE state WHEN 'queued' THEN now() END
-         WHERE id = $1 AND state <> 'ended' RETURNING state, pg_notify('terrace', 'runs')",
+    let update = query_scalar!(
+        r#"WITH stopped AS (
+               UPDATE runs SET stop_wanted = true,
+                   state = CASE state WHEN 'queued' THEN 'ended' ELSE state END,
+                   outcome = CASE state WHEN 'queued' THEN $2::jsonb ELSE outcome END,
+                   ended_at = CASE state WHEN 'queued' THEN now() ELSE ended_at END
+               WHERE id = $1 AND (state <> 'ended' OR outcome ->> 'kind' = 'interrupted')
+               RETURNING outcome, pg_notify('terrace', 'runs'))
+           SELECT EXISTS (SELECT FROM stopped WHERE outcome = $2) AS "withdrawn!""#,
         run.0,
         Json(Outcome::Withdrawn) as _,
     );
-    Ok(update.fetch_optional(conn).await?.is_some_and(|run| run.state == "ended"))
+    update.fetch_one(conn).await
 }
 
 /// Withdraws a run unless a worker has claimed it already. Returns true if the run was withdrawn.

@@ -16,6 +16,7 @@ pub const POOL_TOKEN: &str = "the-token-of-the-runners-in-the-other-release";
 const RANDOM: &str = ".tools/mirror/registry.opentofu.org/hashicorp/random";
 const DATABASE_PORT: u16 = 5432;
 const HTTPS_PORT: u16 = 8443;
+const GITHUB_PORT: u16 = 8444;
 
 pub struct Installation {
     pub values: Value,
@@ -50,12 +51,11 @@ impl Installation {
         let (folder, mirror) = (tools::scratch(), Mirror::with(RANDOM, "1.0.0"));
         let mut installation = Self { values: Value::Null, mirror, address, folder, relays: Vec::new() };
         installation.prepare_namespace(world);
-        installation.values = installation.first_values(world);
+        installation.relay_https(GITHUB_PORT, world.github.url().trim_start_matches("http://").trim_end_matches('/'));
+        installation.values = installation.first_values();
         installation.helm("terrace", &installation.values);
         let service = kubectl(&["get", "service/terrace", "--output=jsonpath={.spec.clusterIP}"]);
-        let (certificate, key) = (installation.path("ca.pem"), installation.path("key.pem"));
-        let https = format!("OPENSSL-LISTEN:{HTTPS_PORT},verify=0,cert={},key={}", text(&certificate), text(&key));
-        installation.relay(&https, &format!("TCP:{service}:80,nodelay"));
+        installation.relay_https(HTTPS_PORT, &format!("{service}:80"));
         world.github.send_webhooks_to(&format!("http://{service}/webhook"));
         installation
     }
@@ -110,6 +110,13 @@ impl Installation {
         let mut socat = Command::new("socat");
         self.relays
             .push(socat.arg(format!("{from},fork,reuseaddr,nodelay")).arg(to).stderr(Stdio::null()).spawn().unwrap());
+    }
+
+    /// Terrace speaks plain HTTP on loopback only, and a pod's loopback is its own.
+    fn relay_https(&mut self, port: u16, to: &str) {
+        let (certificate, key) = (self.path("ca.pem"), self.path("key.pem"));
+        let https = format!("OPENSSL-LISTEN:{port},verify=0,cert={},key={}", text(&certificate), text(&key));
+        self.relay(&https, &format!("TCP:{to},nodelay"));
     }
 
     fn create(&self, object: &Value) {
@@ -185,10 +192,10 @@ impl Installation {
         })
     }
 
-    fn first_values(&self, world: &World) -> Value {
+    fn first_values(&self) -> Value {
         let (runner, mut worker) = (self.runner_values(), self.runner_values());
         let mut env = worker.as_object_mut().unwrap().remove("env").unwrap();
-        env["TERRACE_GITHUB_URL"] = world.github.url().into();
+        env["TERRACE_GITHUB_URL"] = format!("https://{}:{GITHUB_PORT}", self.address).into();
         env["TERRACE_APP_ID"] = github::APP_ID.into();
         env["TERRACE_SWEEP_SECONDS"] = 2.into();
         worker["replicas"] = 1.into();

@@ -107,7 +107,8 @@ pub(super) fn cancel(view: View, comment: &CommandComment) -> Result<Handled, Re
     }
     let (mut edits, mut cancelled) = (vec![Edit::NoteCancel(comment.id)], BTreeSet::new());
     for apply in view.change.applies() {
-        if apply.progress == ApplyProgress::Live && comment.can_act_on(&apply.spec.layer) {
+        // An apply that was given up as interrupted may be running still, on a machine that was cut off.
+        if apply.progress != ApplyProgress::Cancelling && comment.can_act_on(&apply.spec.layer) {
             edits.push(Edit::CancelApply(apply.run));
             cancelled.insert(apply.spec.layer.clone());
         }

@@ -67,7 +67,9 @@ impl Decided for Edit {
             Self::NoteCancel(comment) => draft.change.note_cancel(comment),
             Self::CancelPlan(name) => draft.update_layer(&name, ChangeLayer::cancel),
             Self::CancelApply(run) => {
-                draft.change.set_apply_progress(run, ApplyProgress::Cancelling);
+                if draft.change.live_applies().any(|apply| apply.run == run) {
+                    draft.change.set_apply_progress(run, ApplyProgress::Cancelling);
+                }
                 draft.effects.stop.push(run);
             }
             Self::VouchForHead => draft.change.vouch_for_head(),

@@ -10,7 +10,7 @@ use kube::{Resource as _, ResourceExt as _, api::ObjectMeta};
 
 use crate::{
     common::ids::Digest,
-    pools::tokens::{Purpose, Ticket},
+    pools::tokens::{Purpose, Ticket, key_of_jobs},
     server::Server,
     settings::{Kubernetes, Phase},
     store::pools::OpenRun,
@@ -81,7 +81,10 @@ impl Manifest<'_> {
     /// A Secret, because those who may view a pod's settings must not be able to claim its run.
     pub fn secret(&self, job: &Job) -> Secret {
         let ticket = Ticket { run: self.run.attempt.run, attempt: self.run.attempt.number };
-        let token = ticket.sign(Purpose::Job, &self.server.fingerprint_key);
+        let token = ticket.sign(
+            Purpose::Job,
+            &key_of_jobs(&self.server.fingerprint_key, self.run.pool.as_deref().unwrap_or_default()),
+        );
         Secret {
             metadata: ObjectMeta { owner_references: Some(Vec::from_iter(job.owner_ref(&()))), ..self.metadata() },
             string_data: Some(BTreeMap::from([(TOKEN_KEY.to_owned(), token)])),

@@ -125,7 +125,10 @@ impl<'a> Namespace<'a> {
         match self.jobs.create(&PostParams::default(), &manifest.job()).await {
             Ok(job) => {
                 info!(run.id = %manifest.run.attempt.run, job.name = job.name_any(), "a Job was made for a run");
-                self.give_token(manifest, &job).await
+                match self.give_token(manifest, &job).await? {
+                    Some(refusal) => note_delay(self.server, manifest.run, &refusal).await,
+                    None => Ok(()),
+                }
             }
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
             // A quota may have room later, and other runs may have another template.
@@ -136,11 +139,13 @@ impl<'a> Namespace<'a> {
         }
     }
 
-    /// The Secret belongs to the Job, so Kubernetes removes the two together.
-    async fn give_token(&self, manifest: &Manifest<'_>, job: &Job) -> Result<()> {
+    /// The Secret belongs to the Job, so Kubernetes removes the two together. A refusal, as by a quota, is returned as
+    /// the cause of this one run's delay, so that the other Jobs are still seen to.
+    async fn give_token(&self, manifest: &Manifest<'_>, job: &Job) -> Result<Option<String>> {
         match self.secrets.create(&PostParams::default(), &manifest.secret(job)).await {
-            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-            created => created.map(drop).map_err(plain),
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(None),
+            Err(kube::Error::Api(status)) => Ok(Some(format!("Kubernetes refuses its Secret: {}", status.message))),
+            created => Ok(created.map(|_| None)?),
         }
     }
 
@@ -154,8 +159,8 @@ impl<'a> Namespace<'a> {
             Status::Starting(Some(cause)) => note_delay(self.server, manifest.run, &cause).await,
             Status::Stuck(cause) => {
                 // A worker may have died between making the Job and its Secret.
-                self.give_token(manifest, job).await?;
-                note_delay(self.server, manifest.run, &cause).await
+                let refusal = self.give_token(manifest, job).await?;
+                note_delay(self.server, manifest.run, &refusal.unwrap_or(cause)).await
             }
             Status::Ended(death @ (Death::Evicted(_) | Death::Deleted)) => {
                 note_delay(self.server, manifest.run, &death.to_string()).await?;

@@ -87,6 +87,7 @@ fn a_result_that_does_not_fit_its_run_fails_the_run_and_ends_its_token() {
     let plan = |fingerprint: &str| {
         let summary = serde_json::json!({
             "fingerprint": fingerprint, "losses": [], "holds_expiring_token": false, "engine": "tofu", "checks": [],
+            "changes": { "groups": [], "runs_actions": false, "modules_may_act": false },
             "counts": terrace::run::Counts::default(), "cost": null,
         });
         Outcome::Planned(serde_json::from_value::<PlanSummary>(summary).unwrap())

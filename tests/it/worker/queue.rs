@@ -48,6 +48,7 @@ async fn enqueue(db: &PgPool, job: Job, priority: Priority) -> RunId {
         removed_in: None,
         go_aheads: Default::default(),
         wants_preview: false,
+        timeout: None,
     };
     let (id, state_key) = (RunId(Uuid::new_v4()), StateKey::new("app"));
     runs::enqueue(db, NewRun { id, repo_id: RepoId(1), change_id: ChangeId(1), state_key, priority, spec, pool: None })

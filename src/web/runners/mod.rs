@@ -1,38 +1,37 @@
 //! The routes by which runners make their calls. `dispatch/` answers the calls. This file finds out who is calling, and
 //! reads no body before it knows.
 
-use std::{sync::Arc, time::Duration};
+mod limits;
+
+use std::sync::Arc;
 
 use axum::{
     Router,
-    body::to_bytes,
+    body::{Bytes, to_bytes},
     extract::{Request, State},
     http::{HeaderMap, HeaderName, StatusCode, header},
     response::{IntoResponse, Response},
     routing::post,
 };
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tracing::{Instrument as _, Span, info_span, warn};
 use uuid::Uuid;
 
+use self::limits::{Turns, ensure_few_values};
 use crate::{
     common::ids::{Digest, WorkerId},
     dispatch::{Call, Dispatcher, Run, code, credentials, neighbours, powers, queue, queue::Member, results},
     pools::{
-        CALLS_PATH, PROTOCOL_HEADER, RUNNER_HEADER, Refusal,
-        tokens::{Purpose, Ticket},
+        CALLS_PATH, PROTOCOL_HEADER, RUNNER_HEADER, Refusal, time_for,
+        tokens::{Purpose, Ticket, key_of_jobs},
     },
     server::{
         outage::{Unavailable, is_outage, retry_after},
         wakeups::Wakeups,
     },
+    settings::Pool,
     store::{self, attempts::AttemptState},
 };
-
-/// A larger body waits for its turn, so that a few saved plans or states at once cannot use up the memory.
-const LARGE_BODY: usize = 8 << 20;
-static LARGE_BODIES: Semaphore = Semaphore::const_new(2);
-const BODY_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 pub fn routes<S>(dispatcher: &Arc<Dispatcher>) -> Router<S> {
     if dispatcher.server.platform.pools.iter().next().is_some() {
@@ -87,7 +86,7 @@ async fn handle<C: Call<Caller: Caller>>(State(dispatcher): State<Arc<Dispatcher
     ([(HeaderName::from_static(PROTOCOL_HEADER), "1"), (header::CACHE_CONTROL, "no-store")], response).into_response()
 }
 
-async fn answer<C: Call<Caller: Caller>>(dispatcher: Arc<Dispatcher>, request: Request) -> anyhow::Result<Vec<u8>> {
+async fn answer<C: Call<Caller: Caller>>(dispatcher: Arc<Dispatcher>, request: Request) -> anyhow::Result<Bytes> {
     let (head, body) = request.into_parts();
     let caller = C::Caller::identify(dispatcher, &head.headers, C::ALLOWED_WHILE).await?;
     let length = text(&head.headers, header::CONTENT_LENGTH.as_str()).and_then(|length| length.parse().ok());
@@ -95,10 +94,17 @@ async fn answer<C: Call<Caller: Caller>>(dispatcher: Arc<Dispatcher>, request: R
     if length > C::MAX_BYTES {
         return Err(Refusal::TooLarge.into());
     }
-    let _turn = if length > LARGE_BODY { Some(LARGE_BODIES.acquire().await?) } else { None };
-    let body = timeout(BODY_TIMEOUT, to_bytes(body, length)).await.ok().and_then(Result::ok);
-    let call: C = rmp_serde::from_slice(&body.ok_or_else(|| Unavailable::new("the request did not arrive whole"))?)?;
-    Ok(rmp_serde::to_vec_named(&call.answer(&caller).instrument(caller.span()).await?)?)
+    let turns = Turns::of(caller.pool());
+    let receiving = turns.to_transfer(length).await;
+    let body = timeout(time_for(length), to_bytes(body, length)).await.ok().and_then(Result::ok);
+    let body = body.ok_or_else(|| Unavailable::new("the request did not arrive whole"))?;
+    ensure_few_values(&body)?;
+    let call: C = rmp_serde::from_slice(&body)?;
+    drop(body);
+    let _building = if C::HAS_LARGE_ANSWER { turns.to_build().await } else { None };
+    let answer = rmp_serde::to_vec_named(&call.answer(&caller).instrument(caller.span()).await?)?;
+    drop((call, receiving));
+    Ok(turns.hold_until_sent(answer).await)
 }
 
 fn refuse(error: &anyhow::Error) -> Response {
@@ -132,6 +138,8 @@ trait Caller: Sized {
     ) -> impl Future<Output = anyhow::Result<Self>> + Send;
 
     fn span(&self) -> Span;
+
+    fn pool(&self) -> Option<&str>;
 }
 
 /// A runner shows its pool's token, or in a Kubernetes Job the token of its one attempt.
@@ -143,11 +151,17 @@ impl Caller for Member {
             let (id, pool) = (runner_id(&pool.name, runner), Some(pool.name.clone()));
             return Ok(Self { dispatcher, id, pool, only: None });
         }
-        let Ticket { run, attempt } =
-            Ticket::verify(token, Purpose::Job, &server.fingerprint_key).ok_or(Refusal::Token)?;
+        let signed_for = |pool: &Pool| {
+            Some((
+                pool.name.clone(),
+                Ticket::verify(token, Purpose::Job, &key_of_jobs(&server.fingerprint_key, &pool.name))?,
+            ))
+        };
+        let signed = server.platform.pools.iter().filter(|pool| pool.kubernetes().is_some()).find_map(signed_for);
+        let (own_pool, Ticket { run, attempt }) = signed.ok_or(Refusal::Token)?;
         let id = runner_id(token, runner);
         match store::pools::of_attempt(&server.db, run, attempt).await? {
-            Some((pool, holder)) if holder.is_none_or(|holder| holder == id) => {
+            Some((pool, holder)) if pool == own_pool && holder.is_none_or(|holder| holder == id) => {
                 Ok(Self { dispatcher, id, pool: Some(pool), only: Some((run, attempt)) })
             }
             _ => Err(Refusal::Token.into()),
@@ -156,6 +170,10 @@ impl Caller for Member {
 
     fn span(&self) -> Span {
         info_span!("runner", runner.id = %self.id, pool.name = self.pool)
+    }
+
+    fn pool(&self) -> Option<&str> {
+        self.pool.as_deref()
     }
 }
 
@@ -185,5 +203,9 @@ impl Caller for Run {
     fn span(&self) -> Span {
         let run = &self.claimed;
         info_span!("run", run.id = %run.attempt.run, repo.name = run.repo.full_name, layer.name = %run.spec.layer)
+    }
+
+    fn pool(&self) -> Option<&str> {
+        self.claimed.pool.as_deref()
     }
 }
