@@ -51,7 +51,7 @@ fn a_guard_that_denies_yields_only_to_an_override() {
     world.server().config(EMERGENCY).start();
     let pull = replacing_the_database(&world, guarded("{ actions: [destroy, replace], deny: true }"));
 
-    BOB.says(&pull, "approve").reply();
+    BOB.approves(&pull);
     assert_shows(&world, &pull, [(APP, "blocked")]);
     assert_snapshot!(transcript(&world, &pull));
     OLGA.commands(&pull, &format!("terrace override {APP} it has been migrated"));

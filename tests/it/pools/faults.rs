@@ -105,6 +105,8 @@ fn sigterm_hands_a_runners_plan_back_and_lets_its_apply_finish() {
     leaving.terminate();
     other.wait_status(db, "queued");
     assert_eq!((leaving.exit_status(), pull.status(APP).as_str()), (None, "applying"));
+    // The engine takes no notice of an interrupt while it reads a state.
+    in_plan.open();
     in_apply.open();
 
     assert!(leaving.wait_exit().success());
