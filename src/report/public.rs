@@ -126,6 +126,11 @@ pub fn outline(plan_text: &str) -> String {
     format!("{text}\n{ON_DASHBOARD}").trim_start_matches('\n').to_owned()
 }
 
+/// Whether an error's own words have been taken out of this message.
+pub fn is_redacted(message: &str) -> bool {
+    message.ends_with(ON_DASHBOARD)
+}
+
 pub fn redact_outcome(outcome: &mut Outcome) {
     match outcome {
         Outcome::Planned(summary) => redact_summary(summary),

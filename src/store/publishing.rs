@@ -9,7 +9,7 @@ use sqlx::{PgConnection, PgExecutor, Result, query, query_as, query_scalar, type
 
 use super::tasks::{self, Task};
 use crate::{
-    common::ids::{ChangeId, CommentId, IssueNumber, LayerName, Oid, Repo, RepoId, RunId},
+    common::ids::{ChangeId, CommentId, Digest, IssueNumber, LayerName, Oid, Repo, RepoId, RunId},
     policy::{PublicationKey, Report},
 };
 
@@ -251,15 +251,23 @@ fn as_text(keys: &[PublicationKey]) -> Vec<String> {
     keys.iter().map(|key| key.0.clone()).collect()
 }
 
-/// The length of each run's printed plan in characters, counted no further than `limit`.
-pub async fn plan_sizes(conn: impl PgExecutor<'_>, runs: &[RunId], limit: usize) -> Result<HashMap<RunId, usize>> {
-    let sizes = query!(
-        r#"SELECT id, char_length(substr(plan_text, 1, $2)) AS "size!" FROM runs
-           WHERE id = ANY($1) AND plan_text IS NOT NULL"#,
+/// The length of each run's printed plan in characters, counted no further than `limit`, and a hash of the text. A text
+/// of over a megabyte has no hash, since each edit of a summary would have to read it whole.
+pub async fn plan_sizes(
+    conn: impl PgExecutor<'_>,
+    runs: &[RunId],
+    limit: usize,
+) -> Result<Vec<(RunId, usize, Option<Digest>)>> {
+    query!(
+        r#"SELECT id, char_length(substr(plan_text, 1, $2)) AS "size!",
+                  CASE WHEN octet_length(plan_text) <= 1000000 THEN encode(sha256(convert_to(plan_text, 'UTF8')), 'hex') END AS digest
+           FROM runs WHERE id = ANY($1) AND plan_text IS NOT NULL"#,
         runs as &[RunId],
         i32::try_from(limit).unwrap_or(i32::MAX),
-    );
-    Ok(sizes.fetch_all(conn).await?.into_iter().map(|row| (RunId(row.id), row.size.unsigned_abs() as usize)).collect())
+    )
+    .map(|row| (RunId(row.id), row.size.unsigned_abs() as usize, row.digest.map(Digest::from)))
+    .fetch_all(conn)
+    .await
 }
 
 /// Of each run's printed plan, the lines that may be the heading of a resource, up to `limit` characters.

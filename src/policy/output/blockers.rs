@@ -29,7 +29,30 @@ pub enum Stop {
     Unreadable(String),
 }
 
+/// A `Stop` without its details, which each row can afford to repeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopKind {
+    Conflict,
+    Untrusted,
+    BrokenRules,
+    BreaksRules,
+    Discovery,
+    Unreadable,
+}
+
 impl Stop {
+    pub fn kind(&self) -> StopKind {
+        match self {
+            Self::Conflict(_) => StopKind::Conflict,
+            Self::Untrusted => StopKind::Untrusted,
+            Self::BrokenRules { .. } => StopKind::BrokenRules,
+            Self::BreaksRules { .. } => StopKind::BreaksRules,
+            Self::Discovery(_) => StopKind::Discovery,
+            Self::Unreadable(_) => StopKind::Unreadable,
+        }
+    }
+
     /// A pull request that would break the rules is still planned, by the rules that are in force.
     pub(in crate::policy) fn allows_runs(&self) -> bool {
         matches!(self, Self::BreaksRules { .. })

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     common::ids::{Digest, IssueNumber, LayerName, Oid, RunId, StateKey},
     layers::Opening,
-    policy::{Blocker, ChangeKey, EditReview, MissingApproval, Stop, Successor},
+    policy::{Blocker, ChangeKey, EditReview, MissingApproval, Stop, StopKind, Successor},
     run::{Failure, Outcome, PlanOptions, PlanSummary, StateLock},
 };
 
@@ -170,6 +170,9 @@ pub struct Row {
     /// Why the newest run failed. Also set for a layer that is `waiting` because its plan needs a predecessor's outputs.
     pub failure: Option<Failure>,
     pub blockers: Vec<Blocker>,
+    /// What `Blocker::Stopped` stands for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<StopKind>,
     pub missing: Vec<MissingApproval>,
     pub approved_by: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -9,7 +9,7 @@ use crate::{
     common::ids::{LayerName, RunId},
     layers::{Layer, Trigger},
     policy::{
-        Awaits, Blocker, IssueState, Progress, Renewal, Row, ShownPlan, Stage, Status, Why,
+        Awaits, Blocker, IssueState, Progress, Renewal, Row, ShownPlan, Stage, Status, Stop, Why,
         gates::{self, Gate, clearance, environment, order, plan_rules},
         runs::plans::is_left_out_of_date,
         scope::ResolvedLayer,
@@ -68,6 +68,7 @@ pub fn row(view: View, name: &str) -> Option<Row> {
             _ if status == Status::Failed => progress.open_plan().and_then(|plan| Failure::of_checks(&plan.summary)),
             _ => None,
         },
+        stopped_by: view.scope.stop().filter(|_| gate.blockers.contains(&Blocker::Stopped)).map(Stop::kind),
         blockers: gate.blockers,
         missing: if progress.open_plan().is_some() { gate.missing } else { Vec::new() },
         approved_by: approved_by.into_iter().collect(),
@@ -169,6 +170,7 @@ pub fn likely_row(view: View, layer: &Layer) -> Row {
         plan: None,
         failure: None,
         blockers: vec![Blocker::Stopped],
+        stopped_by: view.scope.stop().map(Stop::kind),
         missing: Vec::new(),
         approved_by: Vec::new(),
         routine: None,
@@ -266,13 +268,15 @@ fn remarks(view: View, resolved: &ResolvedLayer) -> Vec<String> {
     if code.base.get(&layer.name).is_some_and(|old| had_other_state(old) && old.faults.is_empty() && !is_taken_for_move)
         || code.removed_layers.values().any(|removed| had_other_state(&removed.layer))
     {
-        remarks
-            .push("The address of its state changes. Whatever the old state holds stays as it is, unmanaged.".into());
+        remarks.push(
+            "Its backend now names another state. The resources in the old state stay, and nothing manages them."
+                .into(),
+        );
     }
     if let Some(former) = resolved.guessed_former().filter(|former| former.name != layer.name) {
         remarks.push(format!(
-            "It is taken for `{}`, moved, since their backends are alike. If it has a state of its own, whatever the \
-             old one holds stays as it is, unmanaged.",
+            "Terrace takes this for the layer `{}` in a new folder, since their backends are alike. If it has a state of its \
+             own after all, nothing manages the resources in the old state any more.",
             former.name
         ));
     }

@@ -137,8 +137,10 @@ impl Publisher<'_> {
             let headings = publishing::plan_headings(db, &outlined, 2 * summary::LIMIT).await?;
             texts.extend(headings.into_iter().map(|(run, headings)| (run, public::outline(&headings))));
         }
-        let mut sizes = publishing::plan_sizes(db, &whole, summary::LIMIT).await?;
-        sizes.extend(texts.iter().map(|(run, outline)| (*run, outline.len())));
+        let sizes = publishing::plan_sizes(db, &whole, summary::LIMIT).await?.into_iter();
+        // Equal outlines may stand for different diffs.
+        let sizes = sizes.chain(texts.iter().map(|(run, outline)| (*run, outline.len(), None)));
+        let sizes: HashMap<_, _> = sizes.map(|(run, size, digest)| (run, summary::PlanText { size, digest })).collect();
         let layout = Layout::new(report, scope, &sizes, &self.context);
         let wanted: Vec<_> = layout.wanted().into_iter().filter(|(run, _)| !withheld.contains(run)).collect();
         texts.extend(publishing::plan_texts(db, &wanted).await?);

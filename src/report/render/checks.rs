@@ -92,7 +92,7 @@ pub fn output(check: Check, state: CheckState, report: &Report, context: &Contex
         let title = match check {
             Check::Plan => "Planning",
             Check::Apply if report.rows.is_empty() && !report.edits.is_empty() => {
-                "Waiting for GitHub to say who pushed"
+                "Waiting for GitHub to report who pushed"
             }
             Check::Apply => "Plans or applies are running",
         };
@@ -162,7 +162,7 @@ fn plan_failure(row: &Row) -> Option<&Failure> {
 /// check.
 fn planned(row: &Row, context: &Context) -> Vec<String> {
     let (run, result) = match (plan_failure(row), &row.plan) {
-        (Some(failure), _) => (row.run, format!("failed {}", words::cause(failure.cause, &failure.checks))),
+        (Some(failure), _) => (row.run, format!("failed {}", words::cause(failure))),
         (None, Some(plan)) => (Some(plan.run), words::counts(&plan.summary.counts)),
         (None, None) => (None, "has no plan".to_owned()),
     };
@@ -190,7 +190,7 @@ fn plan_title(state: CheckState, report: &Report) -> String {
     stop_title(report).unwrap_or_else(|| match (state, report.rows.iter().filter_map(plan_failure).count()) {
         _ if report.rows.is_empty() => "No layer is affected".into(),
         (CheckState::Cancelled, _) => "Planning was cancelled".into(),
-        (CheckState::ActionRequired, _) => "New powers wait for a go-ahead".into(),
+        (CheckState::ActionRequired, _) => "A second person has to give the go-ahead to plan".into(),
         (CheckState::Success, _) => {
             let sum = |part: fn(Counts) -> u32| plans().map(part).map(u64::from).sum::<u64>();
             format!("{total}: +{} ~{} -{}", sum(|c| c.add), sum(|c| c.change), sum(|c| c.destroy))

@@ -28,7 +28,7 @@ pub fn comment(action: &Action, stage: Stage, context: &Context) -> Option<Strin
         Action::Outcome { ended, left, call } => format!("{}{}", address(call.iter()), outcome(ended, left, context)),
         Action::Call { rows, others } => call(rows, others, stage, context),
         Action::Overridden { layer, by, reason, owners } => format!(
-            "{}**Emergency override.** {} is having {} applied without the usual approvals. The reason: {}",
+            "{}**Emergency override.** {} asked Terrace to apply {} without the usual approvals. The reason: {}",
             address(owners.iter()),
             person(by),
             code(layer),
@@ -113,7 +113,7 @@ fn ending(ended: &EndedApply, context: &Context) -> String {
                 Cause::Setup => format!("Comment {} to start over.", words::command("terrace plan", layer)),
                 _ => again,
             };
-            format!("failed {}. {next}", words::cause(failure.cause, &failure.checks))
+            format!("failed {}. {next}", words::cause(failure))
         }
         Outcome::Interrupted { cause } => {
             let cause = cause.as_ref().map(|cause| format!(" {}", sentence(cause))).unwrap_or_default();
@@ -132,7 +132,7 @@ fn call(rows: &[Row], others: &[Owner], stage: Stage, context: &Context) -> Stri
     });
     let headline = match stage {
         Stage::Drift => "What is live differs from the code.",
-        Stage::Outputs => "What is live rests on outputs that have changed.",
+        Stage::Outputs => "This layer reads outputs that have changed, and has to be applied again.",
         Stage::Push => "This is pushed, but not applied.",
         Stage::WayBack(_) => "This is applied, but was never merged.",
         Stage::Open | Stage::Merged | Stage::Closed => "This is merged, but not applied.",
@@ -153,7 +153,7 @@ pub fn standing(rows: &[Row], stage: Stage, context: &Context) -> String {
     let line = |row: &Row| {
         let note = match row.status {
             Status::NeedsApproval => {
-                format!("from {}", list(row.missing.iter().map(words::need), "and"))
+                format!("from {}", list(words::needs(&row.missing), "and"))
             }
             Status::Applied => "already".to_owned(),
             _ => words::status_note(row),

@@ -24,8 +24,8 @@ pub fn steps(edit: &EditReview) -> Vec<Advice> {
             "An approving review counts too. Until then, the check `terrace/apply` does not pass.",
         ),
         EditKind::UnreadValues => advice(
-            "Have a layer read the changed files, or comment `approve` to merge them unplanned",
-            "Until then, the check `terrace/apply` does not pass.",
+            "Tell Terrace which layer reads the changed files, or comment `approve`",
+            "An `approve` lets them be merged with no plan. Until then, the check `terrace/apply` does not pass.",
         ),
     });
     unblock.chain(approval).collect()
@@ -54,11 +54,11 @@ pub fn section(edit: &EditReview) -> String {
             entries(unread)
         ),
     };
-    let needs = edit.missing.iter().map(|need| format!("- **Needs:** {}", words::need(need)));
+    let needs = words::needs(&edit.missing).into_iter().map(|need| format!("- **Needs:** {need}"));
     let approvers = list(edit.approved_by.iter().map(|login| person(login)), "and");
     let approved = (!approvers.is_empty()).then(|| format!("- **Approved by:** {approvers}"));
-    let waits =
-        (edit.status == EditStatus::AwaitsPusher).then(|| "- **Waits** for GitHub to say who pushed".to_owned());
+    let waits = (edit.status == EditStatus::AwaitsPusher)
+        .then(|| "- **Waits** for GitHub to report who pushed, since they cannot approve".to_owned());
     format!("{details}{}\n", lines_within(needs.chain(approved).chain(waits), ROOM_FOR_APPROVALS))
 }
 

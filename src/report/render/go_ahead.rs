@@ -38,7 +38,8 @@ pub fn list(rows: &[Row]) -> PowerList {
     if grouped.is_empty() {
         return list;
     }
-    list.text += "**New powers.** The default branch does none of this:\n";
+    list.text +=
+        "**New powers.** To plan this, Terrace would run, read or reach something that the default branch does not:\n";
     let mut left = ROOM;
     for (shown, (power, layers)) in grouped.values().enumerate() {
         let line = line(power, layers);
@@ -71,8 +72,9 @@ fn line(power: &Power, layers: &[LayerName]) -> String {
 pub fn unblock() -> Advice {
     advice(
         "Read the new powers, then give the go-ahead",
-        "Nothing of the layer has run, since its plan could run, read or reach something new. A writer who neither \
-         opened this change nor pushed that code comments `terrace plan`, or approves in a review. That approves no plan.",
+        "Planning this code could run a program, read a file or reach a host that is new, so nothing has run yet. To \
+         allow it, comment `terrace plan` or approve in a review. That takes someone with write access who neither opened \
+         this change nor pushed that code. The plan itself still needs its approval.",
     )
 }
 
@@ -80,7 +82,7 @@ pub fn unblock() -> Advice {
 pub fn refusal(why: NoGoAhead) -> &'static str {
     match why {
         NoGoAhead::OwnPower => {
-            "you opened this change or pushed its new powers, so you cannot give their go-ahead. Ask another writer to \
+            "you opened this change or pushed its new powers, so you cannot give their go-ahead. Ask someone else with write access to \
              read them in the summary and comment `terrace plan`."
         }
         NoGoAhead::TooEarly => {
@@ -88,7 +90,7 @@ pub fn refusal(why: NoGoAhead) -> &'static str {
              `terrace plan` again."
         }
         NoGoAhead::PusherUnknown => {
-            "GitHub has yet to say who pushed the new powers, and their pusher cannot give the go-ahead. Comment \
+            "GitHub has not yet reported who pushed this code, and that person cannot give the go-ahead. Comment \
              `terrace plan` again in a minute."
         }
     }

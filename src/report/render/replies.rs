@@ -20,15 +20,15 @@ const HELP: &str = "these are the commands. Put one on the first line of a new c
 
 | Command | Effect |
 |---|---|
-| `approve [layers]` | Approves the plans on show, then applies what is ready. |
+| `approve [layers]` | Approves the plans in the summary, then applies what is ready. |
 | `deny [layers]` | Blocks the layers until you approve. |
 | `terrace apply [layers]` | Applies what is approved already. |
-| `terrace plan [layers]` | Plans again, and gives the go-ahead for the new powers on show. Takes `--destroy` or `--refresh-only`, `--target ADDRESS` and `--replace ADDRESS`. |
+| `terrace plan [layers]` | Plans again, and gives the go-ahead if the summary asks for one. Takes `--destroy` or `--refresh-only`, `--target ADDRESS` and `--replace ADDRESS`. |
 | `terrace cancel` | Stops this change's runs. |
 | `terrace unlock [layers]` | Releases this pull request's locks. For the layer's owners. |
-| `terrace force-unlock <layer> <lock id>` | Releases a state lock that a dead run left. For the layer's owners. |
-| `terrace override <layer> <reason>` | Applies now, despite missing approvals, a denial, a freeze or a failed check. For the emergency people. |
-| `terrace freeze <layers> <reason>`, `terrace unfreeze <layers>` | Blocks layers in every change, and lifts that. For the emergency people. |
+| `terrace force-unlock <layer> <lock id>` | Releases a state lock that a crashed run left behind. For the layer's owners. |
+| `terrace override <layer> <reason>` | Applies now, despite missing approvals, a denial, a guard, a freeze, a closed window or a failed check. For people whom the server lists under `emergency`. |
+| `terrace freeze <layers> <reason>`, `terrace unfreeze <layers>` | Blocks layers in every change, and lifts that. For the same people. |
 
 Name layers by name, folder, glob, environment or plan id. With none, a command is for every layer of this change.";
 
@@ -73,7 +73,8 @@ pub fn reply(to: &str, reply: &Reply, stage: Stage, context: &Context) -> String
         Reply::NothingToApply(rows) if rows.is_empty() => "there is nothing to apply.".into(),
         Reply::NothingToApply(rows) => format!("nothing was applied.\n\n{}", standing(rows, stage, context)),
         Reply::Overtaken => {
-            "your comment reached Terrace after a later one that says the opposite. Read the summary, then ask again."
+            "GitHub delivered your comment late, and a newer one says the opposite, so nothing was done. Read the summary, \
+             then ask again."
                 .into()
         }
         Reply::AlreadyDenied => "your denial already stands. Comment `approve` to lift it.".into(),
@@ -81,7 +82,7 @@ pub fn reply(to: &str, reply: &Reply, stage: Stage, context: &Context) -> String
             format!("Terrace is applying {}. Try again once that has ended.", codes(layers))
         }
         Reply::Superseded(layers) => format!(
-            "a later change has taken over {}. Comment in the last pull request or issue that touched it.",
+            "a later change now applies {}. Comment in the last pull request or issue that touched it.",
             codes(layers)
         ),
         Reply::OnlyDestroy(layers) => {
@@ -99,17 +100,16 @@ pub fn reply(to: &str, reply: &Reply, stage: Stage, context: &Context) -> String
              `force-unlock`.",
             code(layer)
         ),
-        Reply::NotEmergency(people) if people.is_empty() => "only the emergency people may do that, and there are \
-                                                             none. They are named under `emergency` in the server's \
-                                                             `TERRACE_CONFIG`."
+        Reply::NotEmergency(people) if people.is_empty() => "only people whom the server lists under `emergency` may do that, and it lists nobody. Whoever runs Terrace can \
+             add them in `TERRACE_CONFIG`."
             .into(),
-        Reply::NotEmergency(people) => format!("only the emergency people may do that. Ask {}.", one_of(people)),
+        Reply::NotEmergency(people) => format!("only people whom the server lists under `emergency` may do that. Ask {}.", one_of(people)),
         Reply::NotEmergencyEverywhere => "a Terrace process is running whose `TERRACE_CONFIG` does not name you under \
                                           `emergency`. `terrace doctor` on the server shows which. Stop that process, \
                                           or give it the same file as the others."
             .into(),
         Reply::NeedsOneLayer => "this command acts on exactly one layer. Name it in full.".into(),
-        Reply::NeedsReason => "this command is audited, so it needs a reason after the layers.".into(),
+        Reply::NeedsReason => "this command needs a reason after the layers, for the audit trail.".into(),
         Reply::NothingFrozen => "none of those layers is frozen, so there is nothing to lift.".into(),
     };
     format!("{}, {}", mention(&Owner::User(to.to_owned())), words.trim_end())
@@ -119,14 +119,14 @@ fn approved(Receipt { started, missing, not_counted: uncounted }: &Receipt) -> S
     let mut text = match started {
         Started::WhatIsReady => "your approval is noted.\n\n",
         Started::Nothing => {
-            "your approval is noted. It started nothing, because more text follows it. When the time has come, \
-             `terrace apply` starts the apply.\n\n"
+            "your approval is noted. Your comment goes on after `approve`, perhaps with a condition, so Terrace started \
+             no apply. Comment `terrace apply` to start it.\n\n"
         }
     }
     .to_owned();
     let mut by_needs: BTreeMap<_, Vec<LayerName>> = BTreeMap::new();
     for (layer, needs) in missing {
-        by_needs.entry(list(needs.iter().map(words::need), "and")).or_default().push(layer.clone());
+        by_needs.entry(list(words::needs(needs), "and")).or_default().push(layer.clone());
     }
     if !by_needs.is_empty() {
         let lines = by_needs.into_iter().map(|(needs, layers)| format!("- {}: {needs}", codes(&layers)));
@@ -177,13 +177,15 @@ fn not_counted(layers: &[(LayerName, NotCounted)]) -> String {
     }
     let line = |(cause, layers): (NotCounted, Vec<LayerName>)| {
         let words = match cause {
-            NotCounted::TooEarly => "It came before the plan was on show. Read the plan, then approve again.",
+            NotCounted::TooEarly => "It came before the summary showed the plan. Read the plan, then approve again.",
             NotCounted::OwnChange => {
                 "You opened or asked for this change, or pushed to the layer. Someone else has to approve."
             }
             NotCounted::NoPlan => "There is no plan to approve. `terrace plan` makes a new one.",
             NotCounted::CheckFailed => "A check has failed on the plan. Fix what it found, then approve the new plan.",
-            NotCounted::BeforeSelfApproval => "It came before the rule `self_approval` held. Approve again.",
+            NotCounted::BeforeSelfApproval => {
+                "It came before the rules allowed authors to approve (`self_approval`). Approve again."
+            }
             NotCounted::BeforeEdit => "It came before the summary showed this edit. Read the edit, then approve again.",
             NotCounted::OwnEdit => "You opened this pull request or pushed the edit. Someone else has to approve.",
         };

@@ -11,6 +11,7 @@ use super::{
     table, words,
 };
 use crate::{
+    common::ids::LayerName,
     layers::{Mode, address::without_keys},
     policy::{Blocker, Routine, Row, ShownPlan, Status, Why},
     report::diff,
@@ -25,6 +26,15 @@ const LONGEST_ERROR_LINE: usize = 1_000;
 pub enum Fold {
     Open,
     Closed,
+}
+
+/// Whether other layers' plans read the same as this one. Such a diff is shown once.
+#[derive(Clone, Default)]
+pub enum Diff<'a> {
+    #[default]
+    Own,
+    SharedWith(Vec<LayerName>),
+    SameAs(&'a LayerName),
 }
 
 /// Whether the row has anything to unfold.
@@ -57,12 +67,18 @@ pub fn link(row: &Row, context: &Context) -> String {
 }
 
 /// The section's size without any text in its blocks.
-pub fn frame_size(row: &Row, context: &Context) -> usize {
-    size(&section(row, "-", (0, 0), Fold::Open, context))
+pub fn frame_size(row: &Row, diff: &Diff, context: &Context) -> usize {
+    size(&section(row, ("-", diff), (0, 0), Fold::Open, context))
 }
 
 /// Renders the section. `rooms` limits the error's text and the plan's, in that order.
-pub fn section(row: &Row, plan_text: &str, rooms: (usize, usize), fold: Fold, context: &Context) -> String {
+pub fn section(
+    row: &Row,
+    (plan_text, shared): (&str, &Diff),
+    rooms: (usize, usize),
+    fold: Fold,
+    context: &Context,
+) -> String {
     let open = if fold == Fold::Open { " open" } else { "" };
     let mut text = format!("<details{open}><summary>{}", html_code(&row.layer));
     match plan(row) {
@@ -88,6 +104,11 @@ pub fn section(row: &Row, plan_text: &str, rooms: (usize, usize), fold: Fold, co
         text.extend(row.run.map(|run| ending(block.cut, "log", run)));
     }
     if let Some(plan) = plan(row) {
+        match shared {
+            Diff::Own => {}
+            Diff::SharedWith(others) => text += &format!("The diff is the same for {}.\n\n", codes(others)),
+            Diff::SameAs(other) => text += &format!("The diff is the same as for {}. ", code(other)),
+        }
         // A text that passes its room was read only that far, and rendering may shorten it enough for all of that to fit.
         let goes_on = plan_text.chars().nth(rooms.1).is_some();
         let whole_lines = if goes_on { plan_text.rsplit_once('\n').map_or("", |(lines, _)| lines) } else { plan_text };
@@ -152,7 +173,7 @@ fn facts(row: &Row) -> Vec<String> {
             }
         }
     }));
-    facts.extend(row.missing.iter().map(|need| format!("**Needs:** {}", words::need(need))));
+    facts.extend(words::needs(&row.missing).into_iter().map(|need| format!("**Needs:** {need}")));
     if !row.approved_by.is_empty() {
         facts.push(format!("**Approved by:** {}", list(row.approved_by.iter().map(|login| person(login)), "and")));
     }
@@ -179,7 +200,7 @@ fn why(row: &Row) -> String {
         Why::ReadsElsewhere => "it reads the outputs of a layer in another repository, which changed".into(),
         Why::Named => "`terrace plan` named it".into(),
         Why::Settings => "its var files, backend config, workspace or variables have changed".into(),
-        Why::Applied => "an earlier apply left it different from this code".into(),
+        Why::Applied => "what an earlier apply left live differs from this code".into(),
         Why::Removed => "its code was removed".into(),
         Why::Drift => "what is live differs from the code".into(),
     }
@@ -192,7 +213,9 @@ fn options(plan: &ShownPlan) -> Vec<String> {
         Mode::RefreshOnly => Some("**Refresh only:** it updates the state, and changes no resource.".to_owned()),
     };
     let listed = |label, addresses: &[String]| (!addresses.is_empty()).then(|| format!("{label} {}", codes(addresses)));
-    let partial = plan.partial.then(|| "**Partial:** a full plan follows its apply.".to_owned());
+    let partial = plan.partial.then(|| {
+        "**Partial:** this plan leaves some of the code out. A full plan follows once it is applied.".to_owned()
+    });
     [mode, listed("**Only:**", &plan.options.targets), listed("**Replacing:**", &plan.options.replace), partial]
         .into_iter()
         .flatten()
@@ -203,7 +226,7 @@ fn options(plan: &ShownPlan) -> Vec<String> {
 pub fn verdict(check: &CheckResult, shown: usize) -> Option<String> {
     let label = format!("**Check** {}{}", code(&check.name), if check.blocking { "" } else { " (advisory)" });
     let mut text = match (&check.error, check.findings.len()) {
-        (Some(error), _) => format!("{label} gave no verdict: {}", sentence(error)),
+        (Some(error), _) => format!("{label} could not run: {}", sentence(error)),
         (None, 0) => return None,
         (None, findings) if findings > shown => format!("{label} has {findings} findings, among them:"),
         (None, findings) => format!("{label} has {}:", count(findings, "finding")),

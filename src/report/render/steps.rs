@@ -137,20 +137,21 @@ fn for_row(row: &Row, stage: Stage, context: &Context) -> Vec<Advice> {
         }
         Status::Queued | Status::Planning if row.plan.as_ref().is_some_and(|plan| plan.preview) => advice(
             "Read the preview while the plan runs",
-            "A preview skips the refresh, and is never applied. An `approve` now holds if the full plan does the same.",
+            "A preview does not look at what is live, and is never applied. You can `approve` now. That counts if the full \
+             plan turns out the same.",
         ),
         // A row with a plan may as well be queued for its apply.
         Status::Queued if row.plan.is_some() => advice("Wait for a worker", "The next run is queued."),
         Status::Queued | Status::Planning => advice("Wait for the plans", "They appear here as they finish."),
         Status::Blocked | Status::Waiting if row.awaits == Some(Awaits::Activity) => advice(
             "Comment `terrace plan`",
-            "The plan is out of date, and cannot be applied. Any command, review or push has it made again.",
+            "The plan is out of date, and cannot be applied. Any command, review or push makes Terrace plan again.",
         ),
         Status::Blocked => return unblock.collect(),
         Status::NeedsApproval | Status::Ready if row.renewal == Some(Renewal::DiffersFromPreview) => {
             let differs = advice(
                 "Read the full plan",
-                "The refresh found what the preview did not show, so approvals and requests for the preview have ended.",
+                "It differs from the preview, so approvals of the preview do not count for it.",
             );
             let next = match row.status {
                 Status::NeedsApproval => Some(approval(row, stage)),
@@ -186,13 +187,14 @@ fn approval(row: &Row, stage: Stage) -> Advice {
         return advice(
             "Review the destroy plan, then approve it by name",
             format!(
-                "An owner of the layer, if it has any, comments {commands}. A plain `approve` or a review is not enough."
+                "Comment {commands}. If the layer has owners, one of them has to. A plain `approve` or a review is not enough."
             ),
         );
     }
     let detail = match stage {
         Stage::Open => {
-            "That also applies what is ready. `approve <layer>` picks one layer; a review approves without applying."
+            "That approves the plans, and applies each layer that then has all its approvals. `approve <layer>` is for one \
+             layer. A GitHub review approves without applying."
         }
         Stage::Drift => "That puts back what the code says. To keep what is live, change the code instead.",
         _ => "That approves the plan and applies it.",
@@ -252,13 +254,13 @@ fn nothing_left(stage: Stage, rows: &[Row]) -> Advice {
         {
             return advice(
                 "Comment `terrace plan`",
-                "That part has nothing to do. The rest of the code needs a full plan.",
+                "The targeted part has no changes. The rest of the code still needs a full plan.",
             );
         }
         Stage::Open if any(Status::Applied) => {
             return advice("Merge this pull request", "Everything is applied. Its layers stay locked until the merge.");
         }
-        _ if any(Status::Superseded) => "A later change has taken over.",
+        _ if any(Status::Superseded) => "A later change applies these layers instead.",
         _ if any(Status::Applied) => "Everything is applied.",
         Stage::Drift => "The drift is gone.",
         _ if rows.is_empty() => "No layer is affected any more.",

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use super::{
     Context, edits, go_ahead, losses,
     markdown::{clip, code, count, size},
-    section::{self, Fold},
+    section::{self, Diff, Fold},
     steps, table, words,
 };
 use crate::{
@@ -57,6 +57,13 @@ impl<'a> Scope<'a> {
     }
 }
 
+/// What the layout has to know of a plan's text.
+pub struct PlanText {
+    pub size: usize,
+    /// Equal for equal texts. None if the text is not to be compared.
+    pub digest: Option<Digest>,
+}
+
 pub struct Summary {
     pub text: String,
     /// Names each plan and head commit that the text shows, so that the time at which it was first shown can be stored.
@@ -67,15 +74,20 @@ pub struct Summary {
 pub struct Layout<'a> {
     top: String,
     /// Each with the room for its error and for its plan.
-    sections: Vec<(&'a Row, (usize, usize))>,
+    sections: Vec<(&'a Row, Diff<'a>, (usize, usize))>,
     bottom: String,
     publication_keys: Vec<PublicationKey>,
     context: &'a Context<'a>,
 }
 
 impl<'a> Layout<'a> {
-    /// Shares out the room. `sizes` has the length of each plan's text.
-    pub fn new(report: &'a Report, scope: Scope<'a>, sizes: &HashMap<RunId, usize>, context: &'a Context<'a>) -> Self {
+    /// Shares out the room.
+    pub fn new(
+        report: &'a Report,
+        scope: Scope<'a>,
+        texts: &HashMap<RunId, PlanText>,
+        context: &'a Context<'a>,
+    ) -> Self {
         let (rows, edits) = (scope.rows(report), scope.edits(report));
         let steps = steps::opening(report, rows, edits, context);
         let edit_sections: String = edits.iter().map(edits::section).collect();
@@ -88,10 +100,12 @@ impl<'a> Layout<'a> {
         left = left.saturating_sub(size(&table.text));
 
         // Every plan gets a link before any gets more, and the names of what is lost come before all diffs.
-        let mut candidates: Vec<Candidate> = (table.rows.iter().filter(|row| section::exists(row)).enumerate())
-            .map(|(place, row)| Candidate::new(place, row, sizes, context))
-            .collect();
-        candidates.sort_by_key(|one| (steps::urgency(one.row.status), losses::of(one.row).is_empty()));
+        let mut rows_with_sections: Vec<_> =
+            table.rows.iter().copied().filter(|row| section::exists(row)).enumerate().collect();
+        rows_with_sections.sort_by_key(|(_, row)| (steps::urgency(row.status), losses::of(row).is_empty()));
+        let diffs = diffs(&rows_with_sections, texts);
+        let candidate = |((place, row), diff)| Candidate::new(place, row, diff, texts, context);
+        let mut candidates: Vec<Candidate> = rows_with_sections.into_iter().zip(diffs).map(candidate).collect();
         let total = candidates.len();
         candidates.retain(|one| spend(&mut left, size(&one.link)));
         let unlinked = total - candidates.len();
@@ -110,7 +124,7 @@ impl<'a> Layout<'a> {
         let head = report.head_publication_key.clone().filter(|_| matches!(scope, Scope::Change));
         Self {
             top: [opening, table.text, below_table, loss_list].concat(),
-            sections: unfolded.iter().map(|one| (one.row, rooms(one))).collect(),
+            sections: unfolded.iter().map(|one| (one.row, one.diff.clone(), rooms(one))).collect(),
             bottom: links(&linked, unlinked, context) + &footer,
             publication_keys: plans
                 .chain(powers.publication_keys)
@@ -123,18 +137,19 @@ impl<'a> Layout<'a> {
 
     /// How many characters of each plan `finish` needs. One more than fits shows that a line goes on.
     pub fn wanted(&self) -> Vec<(RunId, usize)> {
-        self.sections.iter().filter_map(|(row, (_, room))| Some((section::plan(row)?.run, room + 1))).collect()
+        let with_text = self.sections.iter().filter(|(_, diff, _)| !matches!(diff, Diff::SameAs(_)));
+        with_text.filter_map(|(row, _, (_, room))| Some((section::plan(row)?.run, room + 1))).collect()
     }
 
     pub fn finish(self, texts: &HashMap<RunId, String>) -> Summary {
         let mut text = self.top;
         // Layers often fail alike, so one error in view is enough.
         let failed =
-            self.sections.iter().position(|(row, _)| matches!(row.status, Status::Failed | Status::ApplyFailed));
-        for (place, (row, rooms)) in self.sections.into_iter().enumerate() {
+            self.sections.iter().position(|(row, ..)| matches!(row.status, Status::Failed | Status::ApplyFailed));
+        for (place, (row, diff, rooms)) in self.sections.into_iter().enumerate() {
             let fold = if Some(place) == failed { Fold::Open } else { Fold::Closed };
             let plan = section::plan(row).and_then(|plan| texts.get(&plan.run)).map_or("", String::as_str);
-            text += &section::section(row, plan, rooms, fold, self.context);
+            text += &section::section(row, (plan, &diff), rooms, fold, self.context);
         }
         // A newly published plan or head has to cause an edit even if the words stay, since only an edit gets a time from GitHub.
         let publication_keys = Digest::of([serde_json::json!(self.publication_keys).to_string()]);
@@ -143,11 +158,29 @@ impl<'a> Layout<'a> {
     }
 }
 
+/// Of the rows whose plans read the same, the first shows the diff for all.
+fn diffs<'a>(rows: &[(usize, &'a Row)], texts: &HashMap<RunId, PlanText>) -> Vec<Diff<'a>> {
+    let (mut diffs, mut first_with) = (vec![Diff::Own; rows.len()], HashMap::new());
+    for (index, (_, row)) in rows.iter().enumerate() {
+        let Some(digest) = section::plan(row).and_then(|plan| texts.get(&plan.run)?.digest.as_ref()) else { continue };
+        let first = *first_with.entry(digest).or_insert(index);
+        if first != index {
+            diffs[index] = Diff::SameAs(&rows[first].1.layer);
+            match &mut diffs[first] {
+                Diff::SharedWith(others) => others.push(row.layer.clone()),
+                own => *own = Diff::SharedWith(vec![row.layer.clone()]),
+            }
+        }
+    }
+    diffs
+}
+
 /// A layer that gets a folded section if there is room, and else only a link.
 struct Candidate<'a> {
     /// The layer's position among those that have a section.
     place: usize,
     row: &'a Row,
+    diff: Diff<'a>,
     link: String,
     /// The size of its section without the text of the error and the plan.
     frame: usize,
@@ -156,12 +189,21 @@ struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    fn new(place: usize, row: &'a Row, sizes: &HashMap<RunId, usize>, context: &Context) -> Self {
+    fn new(place: usize, row: &'a Row, diff: Diff<'a>, texts: &HashMap<RunId, PlanText>, context: &Context) -> Self {
         // Rendering lengthens a few lines.
         let padded = |size: Option<usize>| size.map_or(0, |size| size + size / 16 + 16);
-        let plan = section::plan(row).and_then(|plan| sizes.get(&plan.run).copied());
+        let plan = section::plan(row)
+            .filter(|_| !matches!(diff, Diff::SameAs(_)))
+            .and_then(|plan| Some(texts.get(&plan.run)?.size));
         let wants = [padded(section::error(row).map(size)), padded(plan)];
-        Self { place, row, link: section::link(row, context), frame: section::frame_size(row, context), wants }
+        Self {
+            place,
+            row,
+            link: section::link(row, context),
+            frame: section::frame_size(row, &diff, context),
+            diff,
+            wants,
+        }
     }
 
     /// What its shortest section takes beyond its link.
@@ -206,7 +248,7 @@ fn background(report: &Report, scope: Scope) -> String {
         (_, Stage::Push) if report.rows.is_empty() => None,
         (_, Stage::Push) => Some(format!("A direct push to {branch} changed this layer.")),
         (_, Stage::WayBack(pull)) => {
-            Some(format!("#{pull} applied this layer and was not merged. This is the way back to {branch}."))
+            Some(format!("#{pull} applied this layer and was not merged. This plan puts back what {branch} says."))
         }
         (_, Stage::Drift) => Some(format!("This comes from a scheduled plan of {branch}, which looks for drift.")),
         (_, Stage::Outputs) => Some(format!("Outputs that this layer reads have changed. This is a plan of {branch}.")),

@@ -16,6 +16,9 @@ use crate::{
 const HEADER: &str = "| Layer | Changes | Status |\n|---|---|---|\n";
 /// Characters kept for the sentence that says how many rows did not fit.
 const ROOM_FOR_APOLOGY: usize = 200;
+/// More rows without changes than this are folded into one line.
+const MOST_UNCHANGED_ROWS: usize = 5;
+const ROOM_FOR_UNCHANGED_NAMES: usize = 1_000;
 
 pub struct Table<'a> {
     pub text: String,
@@ -23,19 +26,37 @@ pub struct Table<'a> {
     pub rows: Vec<&'a Row>,
 }
 
-/// Renders the table within `room` characters. If it is too long, the words beside the statuses go first. Then rows do,
-/// starting with those that need nobody.
+/// Renders the table within `room` characters.
 pub fn table(rows: &[Row], room: usize) -> Table<'_> {
+    let (unchanged, others): (Vec<&Row>, Vec<&Row>) = rows.iter().partition(|row| row.status == Status::NoChanges);
+    if unchanged.len() <= MOST_UNCHANGED_ROWS {
+        return table_of(&Vec::from_iter(rows), room);
+    }
+    let folded = line_of_unchanged(&unchanged);
+    let table = table_of(&others, room.saturating_sub(size(&folded)));
+    Table { text: table.text + &folded, rows: [table.rows, unchanged].concat() }
+}
+
+fn line_of_unchanged(rows: &[&Row]) -> String {
+    let mut left = ROOM_FOR_UNCHANGED_NAMES;
+    let fits = |name: &String| left.checked_sub(size(name) + 2).map(|rest| left = rest).is_some();
+    let names: Vec<_> = rows.iter().map(|row| code(&row.layer)).take_while(fits).collect();
+    let more = if names.len() < rows.len() { format!(" and {} more", rows.len() - names.len()) } else { String::new() };
+    format!("{} have **no changes**: {}{more}.\n\n", count(rows.len(), "layer"), names.join(", "))
+}
+
+/// If the table is too long, the words beside the statuses go first. Then rows do, starting with those that need nobody.
+fn table_of<'a>(rows: &[&'a Row], room: usize) -> Table<'a> {
     if rows.is_empty() {
         return Table { text: String::new(), rows: Vec::new() };
     }
     let mut left = room.saturating_sub(HEADER.len() + ROOM_FOR_APOLOGY);
-    let mut lines: Vec<String> = rows.iter().map(full_line).collect();
+    let mut lines: Vec<String> = rows.iter().copied().map(full_line).collect();
     if lines.iter().map(|line| size(line)).sum::<usize>() > left {
         lines = rows.iter().map(|row| line(row, &changes(row), "")).collect();
     }
     let mut by_urgency: Vec<usize> = (0..rows.len()).collect();
-    by_urgency.sort_by_key(|&index| (urgency(rows[index].status), losses::of(&rows[index]).is_empty()));
+    by_urgency.sort_by_key(|&index| (urgency(rows[index].status), losses::of(rows[index]).is_empty()));
     let fits = |&index: &usize| left.checked_sub(size(&lines[index])).map(|rest| left = rest).is_some();
     let mut kept: Vec<usize> = by_urgency.into_iter().take_while(fits).collect();
     kept.sort_unstable();
@@ -44,11 +65,11 @@ pub fn table(rows: &[Row], room: usize) -> Table<'_> {
     text.extend(kept.iter().map(|&index| lines[index].as_str()));
     if kept.len() < rows.len() {
         text += &format!(
-            "\nThere is no room for {}. A plan can be approved once its row is here, and finished rows make way.\n",
+            "\nThere is no room for {}. Their rows appear as the others are applied, and can be approved then.\n",
             count(rows.len() - kept.len(), "more layer")
         );
     }
-    Table { text: text + "\n", rows: kept.into_iter().map(|index| &rows[index]).collect() }
+    Table { text: text + "\n", rows: kept.into_iter().map(|index| rows[index]).collect() }
 }
 
 fn line(row: &Row, changes: &str, note: &str) -> String {

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::markdown::{code, codes, count, list, name, person, prose, sentence};
+use super::markdown::{clip, code, codes, count, list, name, person, prose, sentence};
 use crate::{
     common::ids::{LayerName, Oid},
     layers::{GuardMatch, Opening},
     owners::Owner,
     policy::{
         ApprovalRule, Approver, Awaits, Blocker, ChangeKey, MissingApproval, Note, Renewal, Row, Status, Stop,
-        Successor,
+        StopKind, Successor,
     },
-    run::{Cause, Caution, CheckResult, Counts, StateLock},
+    report::public,
+    run::{Cause, Caution, CheckResult, Counts, Failure, StateLock},
 };
+
+/// How many characters of an error stand beside a status.
+const LONGEST_GIST: usize = 120;
 
 /// Something for the reader to do.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,7 +67,10 @@ pub fn stop(stop: &Stop) -> Advice {
         ),
         Stop::Discovery(error) => advice(
             "Correct the layers",
-            format!("They cannot be worked out: {} `terrace layers` shows this on your machine.", sentence(error)),
+            format!(
+                "Terrace cannot tell which layers there are: {} `terrace layers` shows this on your machine.",
+                sentence(error)
+            ),
         ),
         Stop::Unreadable(error) => advice(
             "Wait for GitHub",
@@ -91,18 +98,19 @@ pub fn note(note: &Note) -> String {
 }
 
 /// A few words that follow `blocked`.
-pub fn blocked(blocker: &Blocker) -> String {
+pub fn blocked(blocker: &Blocker, stop: Option<StopKind>) -> String {
     match blocker {
-        Blocker::Stopped => "until the whole change can go on".into(),
-        Blocker::Draft => "as a draft".into(),
-        Blocker::NewPowers(_) => "until its new powers have a go-ahead".into(),
-        Blocker::Denied { by } => format!("by a denial from {}", person(by)),
-        Blocker::ChangesRequested { by } => format!("by a review from {}", person(by)),
+        Blocker::Stopped => stopped(stop).into(),
+        Blocker::Draft => "while the pull request is a draft".into(),
+        Blocker::NewPowers(_) => "until a second person gives the go-ahead to plan it".into(),
+        Blocker::Denied { by } => format!("by a `deny` from {}", person(by)),
+        Blocker::ChangesRequested { by } => format!("as {} asked for changes", person(by)),
         Blocker::Locked { by } => format!("by the lock of #{by}"),
         Blocker::SiblingLocked { layer, by } => format!("by the lock of #{by} on {}", code(layer)),
         Blocker::Frozen { .. } => "by a freeze".into(),
         Blocker::Removed => "as its code is gone but its resources remain".into(),
-        Blocker::Fault(_) => "by its set-up".into(),
+        // A fault gives its cause, and after a semicolon the fix.
+        Blocker::Fault(fault) => format!("as {}", prose(fault.split("; ").next().unwrap_or(fault))),
         Blocker::CheckFailed => "by a failed check".into(),
         Blocker::Guard(found) => format!("by a guard that forbids the change to {}", guarded_resources(found)),
         Blocker::DestroysImported(_) => "as it would destroy something that another layer imports".into(),
@@ -111,14 +119,26 @@ pub fn blocked(blocker: &Blocker) -> String {
         Blocker::NoLinkedIssue => "until an issue is linked".into(),
         Blocker::OpenThreads(threads) => format!("by {}", count(*threads, "open conversation")),
         Blocker::ChecksNotPassed(_) => "until the other checks pass".into(),
-        Blocker::CostTooHigh { .. } => "by its cost".into(),
+        Blocker::CostTooHigh { .. } => "as it costs more than `max_monthly_increase` allows".into(),
         Blocker::CostUnknown { .. } => "as its cost is unknown".into(),
         Blocker::NoSuchOwner { owner, .. } => format!("as {} is unknown", name(owner)),
         Blocker::NoSuchEnvironment(environment) => format!("as the environment {} is unknown", code(environment)),
         Blocker::BranchNotAllowed { environment, .. } => {
             format!("by the branch policy of the environment {}", code(environment))
         }
-        Blocker::MissingPermission(_) => "as the App lacks a permission".into(),
+        Blocker::MissingPermission(permission) => format!("as the App lacks the permission {}", code(permission)),
+    }
+}
+
+fn stopped(stop: Option<StopKind>) -> &'static str {
+    match stop {
+        Some(StopKind::Conflict) => "until the merge conflict is resolved",
+        Some(StopKind::Untrusted) => "until someone with write access comments `terrace plan`",
+        Some(StopKind::BrokenRules) => "until `.terrace.yml` on the default branch is repaired",
+        Some(StopKind::BreaksRules) => "until the error in `.terrace.yml` is corrected",
+        Some(StopKind::Discovery) => "until Terrace can tell which layers there are",
+        Some(StopKind::Unreadable) => "until GitHub answers again",
+        None => "until Terrace can read its code",
     }
 }
 
@@ -130,24 +150,26 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
         Blocker::CannotApprove { owner, named_in } => advice(
             "Name an owner who can approve",
             format!(
-                "{} {}, and so can never approve. Name a person or a team with write access here: {}.",
+                "{} {}, and so can never approve. Name a person or a team with write access in {}.",
                 name(owner),
                 why_no_approver(owner),
-                approval_rule(named_in)
+                place_of(named_in)
             ),
         ),
         Blocker::Draft => advice("Mark this pull request ready for review", "A draft is planned, but not applied."),
         Blocker::NewPowers(_) => super::go_ahead::unblock(),
-        Blocker::Denied { by } => {
-            advice("Settle the denial", format!("It stands until {} comments `approve`.", person(by)))
-        }
+        Blocker::Denied { by } => advice(
+            "Settle the denial",
+            format!("{0} commented `deny`. That holds until {0} comments `approve`.", person(by)),
+        ),
         Blocker::ChangesRequested { by } => advice(
             "Settle the review",
             format!("{} asked for changes. That stands until they approve, or the review is dismissed.", person(by)),
         ),
-        Blocker::Locked { by } => {
-            advice("Wait for the lock", format!("#{by} has begun to apply and holds the lock. {}", lock(by)))
-        }
+        Blocker::Locked { by } => advice(
+            "Wait for the lock",
+            format!("#{by} has begun to apply this layer, and keeps it locked until it is merged. {}", lock(by)),
+        ),
         Blocker::SiblingLocked { layer, by } => advice(
             "Wait for the lock",
             format!("A pull request locks all of its layers or none, and #{by} holds {}. {}", code(layer), lock(by)),
@@ -155,7 +177,8 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
         Blocker::Frozen { by, reason } => advice(
             "Wait for the freeze to end",
             format!(
-                "{} gave this reason: {} The emergency people can lift it with `terrace unfreeze <layer>`.",
+                "{} froze it, with this reason: {} Anyone whom the server lists under `emergency` can lift that with \
+                 `terrace unfreeze <layer>`.",
                 person(by),
                 sentence(reason)
             ),
@@ -163,9 +186,9 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
         Blocker::Removed => advice(
             "Decide about the removed layer",
             format!(
-                "Its resources remain. Comment {} to plan their destruction, or put the code back. If the \
-                 folder only moved, destroy nothing: give the backend's whole address in the code or in \
-                 `backend_config`, so that Terrace can tell.",
+                "Its code is gone, but its resources remain. Comment {} to plan their destruction, or put the code \
+                 back. If the folder only moved, destroy nothing. Write the backend's whole address in the code or in \
+                 `backend_config`, and Terrace will see that it is the same layer.",
                 command("terrace plan --destroy", layer)
             ),
         ),
@@ -199,7 +222,7 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
         }
         Blocker::OpenThreads(threads) => advice(
             "Resolve the review conversations",
-            format!("The rules allow no open one, and this pull request has {threads}."),
+            format!("The rules ask for all of them to be resolved. Still open: {threads}."),
         ),
         Blocker::ChecksNotPassed(names) => {
             advice("Get the other checks to pass", format!("The rules wait for {}.", codes(names)))
@@ -221,7 +244,7 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
         ),
         Blocker::NoSuchOwner { owner, named_in } => advice(
             "Correct an owner's name",
-            format!("GitHub does not know {}, which is named here: {}.", name(owner), approval_rule(named_in)),
+            format!("GitHub does not know {}. Correct the name in {}.", name(owner), place_of(named_in)),
         ),
         Blocker::NoSuchEnvironment(environment) => advice(
             "Create the GitHub environment",
@@ -279,38 +302,78 @@ pub fn approver(approver: &Approver) -> String {
 
 fn approval_rule(rule: &ApprovalRule) -> String {
     match rule {
-        ApprovalRule::ChangedInput { line, path } => format!("CODEOWNERS line {line} covers {}", code(path)),
-        ApprovalRule::LayerOwner { line, path } => {
-            format!("CODEOWNERS line {line} covers the layer, through {}", code(path))
+        ApprovalRule::ChangedInput { line, path } => {
+            format!("CODEOWNERS line {line} makes them the owners of {}", code(path))
         }
-        ApprovalRule::Approvals(approvals) => format!("the rule `approvals: {approvals}`"),
-        ApprovalRule::Approvers => "the `approvers` rule".into(),
+        ApprovalRule::LayerOwner { line, .. } => format!("CODEOWNERS line {line} makes them the layer's owners"),
+        ApprovalRule::Approvals(approvals) => format!("the rules say `approvals: {approvals}`"),
+        ApprovalRule::Approvers => "the rules name them under `approvers`".into(),
         ApprovalRule::Guard(found) => {
             format!("the guard {}, set off by {}", code(&found.guard), guarded_resources(found))
         }
         ApprovalRule::Environment(environment) => {
-            format!("the required reviewers of the environment {}", code(environment))
+            format!("they are required reviewers of the GitHub environment {}", code(environment))
         }
         ApprovalRule::Destroy => "a destroy plan needs an `approve` that names its layer or its plan id".into(),
         ApprovalRule::SecondPerson => "whoever opened the pull request or pushed the edit cannot approve it".into(),
         ApprovalRule::NewSettings => {
             "the var files, backend config, workspace or variables have changed, which always needs an `approve`".into()
         }
-        ApprovalRule::Unasked => "nobody asked for this change, so it always needs an `approve`".into(),
+        ApprovalRule::Unasked => "Terrace proposes this by itself, so it always needs an `approve`".into(),
     }
 }
 
-/// Who still has to approve, and which rule says so.
-pub fn need(need: &MissingApproval) -> String {
-    let earlier = if need.earlier { ", before the merge changed the rules" } else { "" };
-    format!("{} ({}{earlier})", approver(&need.from), approval_rule(&need.rule))
+/// Where an owner is named.
+fn place_of(rule: &ApprovalRule) -> String {
+    match rule {
+        ApprovalRule::ChangedInput { line, .. } | ApprovalRule::LayerOwner { line, .. } => {
+            format!("CODEOWNERS line {line}")
+        }
+        ApprovalRule::Approvers => "the rule `approvers`".into(),
+        ApprovalRule::Guard(found) => format!("the guard {}", code(&found.guard)),
+        ApprovalRule::Environment(name) => format!("the required reviewers of the GitHub environment {}", code(name)),
+        _ => "CODEOWNERS".into(),
+    }
+}
+
+/// Who still has to approve, each with the rules that say so. What one approval satisfies is one item, so that it does
+/// not read as two.
+fn missing_approvers(missing: &[MissingApproval]) -> Vec<(String, Vec<&MissingApproval>)> {
+    let (named, counted): (Vec<_>, Vec<_>) = missing.iter().partition(|need| matches!(need.from, Approver::OneOf(_)));
+    let mut items: Vec<(String, Vec<&MissingApproval>)> = Vec::new();
+    for need in &named {
+        let who = approver(&need.from);
+        match items.iter_mut().find(|(known, _)| *known == who) {
+            Some((_, needs)) => needs.push(need),
+            None => items.push((who, vec![need])),
+        }
+    }
+    // Any owner is a writer too, and the largest number covers the smaller ones.
+    match counted.iter().map(|need| &need.from).max() {
+        Some(Approver::Writers(people @ 2..)) if !named.is_empty() => {
+            items.push((format!("{people} people in all, those named included"), counted));
+        }
+        Some(most) if named.is_empty() => items.push((approver(most), counted)),
+        _ => {}
+    }
+    items
+}
+
+/// Who still has to approve, and why.
+pub fn needs(missing: &[MissingApproval]) -> Vec<String> {
+    let reason = |need: &MissingApproval| {
+        let earlier = if need.earlier { ", as it was before the merge changed the rules" } else { "" };
+        format!("{}{earlier}", approval_rule(&need.rule))
+    };
+    let item = |(who, needs): (String, Vec<_>)| format!("{who} ({})", list(needs.into_iter().map(reason), "and"));
+    missing_approvers(missing).into_iter().map(item).collect()
 }
 
 /// A few words that follow `ready` or `waiting`.
 pub fn awaits(awaits: &Awaits) -> String {
     match awaits {
-        Awaits::CommentOrMerge => "applies on `terrace apply` or on merge".into(),
-        Awaits::Merge => "applies on merge".into(),
+        Awaits::CommentOrMerge => "to apply on `terrace apply` or on merge".into(),
+        Awaits::Merge => "to apply on merge".into(),
         Awaits::MergeForEnvironment(environment) => {
             format!("to apply on merge, by the branch policy of the environment {}", code(environment))
         }
@@ -322,14 +385,14 @@ pub fn awaits(awaits: &Awaits) -> String {
         Awaits::Window(next) => format!("for its apply window, until {}", opening(next)),
         Awaits::ApplyElsewhere => "for another repository to apply a layer whose outputs it reads".into(),
         Awaits::PlansOfImports(layers) => format!("for the plan of {}, which has new imports", codes(layers)),
-        Awaits::MergeThenComment => "applies on `terrace apply` after the merge".into(),
-        Awaits::Comment => "applies on `terrace apply`".into(),
-        Awaits::Nothing => "but only planned, by `apply: never`".into(),
-        Awaits::Layers(layers) => format!("for {}", codes(layers)),
+        Awaits::MergeThenComment => "to apply on `terrace apply` after the merge".into(),
+        Awaits::Comment => "to apply on `terrace apply`".into(),
+        Awaits::Nothing => "to read, but never applied (`apply: never`)".into(),
+        Awaits::Layers(layers) => format!("for {} to be applied", codes(layers)),
         Awaits::Apply(ChangeKey::Pull(number)) => format!("for an apply in #{number}"),
-        Awaits::Apply(_) => "for an apply of the tracked branch".into(),
+        Awaits::Apply(_) => "for an apply of merged code".into(),
         Awaits::Activity => "for `terrace plan`, as its plan is out of date".into(),
-        Awaits::Pusher => "for GitHub to say who pushed".into(),
+        Awaits::Pusher => "for GitHub to report who pushed, since they cannot approve".into(),
         Awaits::StateLock(lock) => format!("once {} is free", state_lock(lock)),
         Awaits::Pool { name, .. } => format!("for a runner of the pool {}", code(name)),
     }
@@ -399,29 +462,30 @@ pub fn renewal(renewal: Renewal) -> &'static str {
         Renewal::Pushed => "a push changed the layer",
         Renewal::BaseMoved => "the base branch changed the layer",
         Renewal::SettingsChanged => "the layer's settings changed",
-        Renewal::StateMoved => "the state changed",
-        Renewal::TooOld => "the last one grew too old",
+        Renewal::StateMoved => "its state, or one that it depends on, changed",
+        Renewal::TooOld => "the last plan was past `max_plan_age`",
         Renewal::Asked => "someone asked for one",
         Renewal::Drifted => "what is live changed again",
-        Renewal::DiffersFromPreview => "the refresh found what the preview did not show",
+        Renewal::DiffersFromPreview => "the full plan differs from the preview",
     }
 }
 
 /// A few words that follow `failed` or `apply failed`.
-pub fn cause(cause: Cause, checks: &[CheckResult]) -> String {
+pub fn cause(Failure { cause, message, checks, .. }: &Failure) -> String {
+    let gist = gist(message).map(|gist| format!(": {gist}")).unwrap_or_default();
     match cause {
-        Cause::Setup => "before the engine could start its work".into(),
+        Cause::Setup => format!("to start{gist}"),
         Cause::Invalid => "as the code is not valid".into(),
-        Cause::Engine => "with an error".into(),
+        Cause::Engine => format!("with an error{gist}"),
         Cause::Check => {
             let failing =
                 |check: &&CheckResult| check.blocking && (check.error.is_some() || !check.findings.is_empty());
             match list(checks.iter().filter(failing).map(|check| code(&check.name)), "and") {
                 names if names.is_empty() => "a check".into(),
-                names => format!("on {names}"),
+                names => format!("the check {names}"),
             }
         }
-        Cause::Timeout => "as it ran past its `timeout`".into(),
+        Cause::Timeout => "as it took longer than its `timeout`".into(),
         Cause::MemoryLimit => "as it took more memory than `TERRACE_PLAN_MAX_MEMORY` allows".into(),
         Cause::ProcessLimit => "as it ran more processes than `TERRACE_PLAN_MAX_PROCESSES` allows".into(),
         Cause::DiskLimit => "as it took more disk space than `TERRACE_PLAN_MAX_DISK` allows".into(),
@@ -429,6 +493,14 @@ pub fn cause(cause: Cause, checks: &[CheckResult]) -> String {
         Cause::StateNotStored => "as the backend did not store the state".into(),
         Cause::StateLocked => "as the state stayed locked".into(),
     }
+}
+
+/// The title of the engine's first error, or else the first sentence of the message.
+fn gist(message: &str) -> Option<String> {
+    let lines = || message.lines().map(|line| line.trim_start_matches(['│', ' ']).trim_end());
+    let title = lines().find_map(|line| line.strip_prefix("Error: "));
+    let line = title.or(lines().find(|line| !line.is_empty())).filter(|_| !public::is_redacted(message))?;
+    Some(prose(&clip(line.split(". ").next().unwrap_or(line).trim_end_matches(['.', ':']), LONGEST_GIST)))
 }
 
 /// The words that follow the row's status.
@@ -440,18 +512,15 @@ pub fn status_note(row: &Row) -> String {
     };
     match row.status {
         Status::NeedsApproval if !row.missing.is_empty() => {
-            // Any owner is a writer too, so one writer more says nothing new.
-            let owned = row.missing.iter().any(|need| matches!(need.from, Approver::OneOf(_)));
-            let needs = row.missing.iter().filter(|need| !owned || need.from != Approver::Writers(1));
-            format!("from {}", distinct(needs.map(|need| approver(&need.from)).collect()))
+            format!("from {}", list(missing_approvers(&row.missing).into_iter().map(|(who, _)| who), "and"))
         }
-        Status::Blocked => distinct(row.blockers.iter().map(blocked).collect()),
+        Status::Blocked => distinct(row.blockers.iter().map(|blocker| blocked(blocker, row.stopped_by)).collect()),
         Status::Queued if row.awaits.is_some() => row.awaits.as_ref().map(awaits).unwrap_or_default(),
         Status::Ready | Status::Waiting | Status::Applying => row.awaits.as_ref().map(awaits).unwrap_or_default(),
-        Status::Failed | Status::ApplyFailed => {
-            row.failure.as_ref().map(|failure| cause(failure.cause, &failure.checks)).unwrap_or_default()
+        Status::Failed | Status::ApplyFailed => row.failure.as_ref().map(cause).unwrap_or_default(),
+        Status::Queued | Status::Planning if row.plan.as_ref().is_some_and(|plan| plan.preview) => {
+            "· a preview is shown meanwhile".into()
         }
-        Status::Queued | Status::Planning if row.plan.as_ref().is_some_and(|plan| plan.preview) => "· preview".into(),
         Status::Queued | Status::Planning => row.renewal.map(|why| format!("as {}", renewal(why))).unwrap_or_default(),
         Status::Superseded => match row.superseded_by {
             Some(Successor::Change(ChangeKey::Pull(number))) => format!("by #{number}"),

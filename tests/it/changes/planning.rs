@@ -280,3 +280,18 @@ fn a_pull_request_older_than_the_installation_is_planned_on_request() {
 
     world.wait_value(APP, "v2");
 }
+
+#[test]
+fn rows_without_changes_fold_into_a_line_and_a_shared_diff_shows_once() {
+    let world = World::create();
+    let (calm, alike) = (["a", "b", "c", "d", "e", "f"], ["east", "north", "west"]);
+    let repo = live(&world, &[&calm[..], &alike, &["other"]].concat(), []);
+    let remarks: Files = calm.iter().map(|dir| file(&format!("{dir}/notes.tf"), "# A remark.\n")).collect();
+    let additions: Files =
+        alike.iter().map(|dir| file(&format!("{dir}/more.tf"), hcl::resource("more", "\"shared\""))).collect();
+
+    let pull = planned(&world, ALICE.opens(&repo, remarks + additions + layer("other", "v2")));
+
+    assert_eq!(pull.summary().matches("\"shared\"").count(), 1);
+    assert_snapshot!(transcript(&world, &pull));
+}

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::{
     Context,
-    summary::{LIMIT, Layout, Scope, Summary},
+    summary::{LIMIT, Layout, PlanText, Scope, Summary},
 };
 use crate::{
     common::ids::{Digest, LayerName, Oid, RunId, StateKey},
@@ -70,6 +70,7 @@ pub fn bare(layer: &str, status: Status) -> Row {
         plan: None,
         failure: None,
         blockers: Vec::new(),
+        stopped_by: None,
         missing: Vec::new(),
         approved_by: Vec::new(),
         routine: None,
@@ -140,7 +141,8 @@ fn tflint(path: &str, message: &str, findings: u32) -> CheckResult {
 
 /// Also returns how many characters of plan text it asked for.
 fn summarise<'a>(report: &Report, scope: Scope, text_of: impl Fn(RunId) -> &'a str) -> (Summary, usize) {
-    let sizes = scope.plans(report).into_iter().map(|run| (run, text_of(run).chars().take(LIMIT).count())).collect();
+    let text = |run| PlanText { size: text_of(run).chars().take(LIMIT).count(), digest: None };
+    let sizes = scope.plans(report).into_iter().map(|run| (run, text(run))).collect();
     let layout = Layout::new(report, scope, &sizes, &CONTEXT);
     let load = |(run, size)| (run, text_of(run).chars().take(size).collect());
     let texts: HashMap<RunId, String> = layout.wanted().into_iter().map(load).collect();
