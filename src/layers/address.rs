@@ -33,20 +33,38 @@ pub fn without_keys(address: &str) -> Cow<'_, str> {
 }
 
 /// Globs in which only `*` and `?` are special, since brackets and quotes are part of addresses.
-pub struct ResourceGlobs(Vec<WildMatch>);
+pub struct ResourceGlobs<'a>(Vec<(&'a str, WildMatch)>);
 
-impl ResourceGlobs {
-    pub fn new(globs: &[String]) -> Self {
-        Self(globs.iter().map(|glob| WildMatch::new(glob)).collect())
+impl<'a> ResourceGlobs<'a> {
+    pub fn new(globs: &'a [String]) -> Self {
+        Self(globs.iter().map(|glob| (glob.as_str(), WildMatch::new(glob))).collect())
     }
 
-    /// Whether a glob matches the resource's type, its address, or a module around it. Instances' keys may be left out.
-    /// With no glob, every resource matches.
+    /// Whether a glob matches the resource's type, its address, or a module around it. With no glob, every resource
+    /// matches. A glob without a dot is for types, since the author of a change chooses the names in an address.
     pub fn cover(&self, address: &str) -> bool {
-        let matches = |name: &str| self.0.iter().any(|glob| glob.matches(name));
-        let covers = |address: &str| matches(address) || module_ends(address).any(|end| matches(&address[..end - 1]));
-        self.0.is_empty() || matches(resource_type(address)) || covers(address) || covers(&without_keys(address))
+        self.0.is_empty()
+            || self.0.iter().any(|(text, glob)| match text.contains('.') {
+                true => matches_address(glob, address),
+                false => glob.matches(resource_type(address)),
+            })
     }
+
+    /// Like `cover`, and also wherever there is doubt: any glob is tried on the address, and a masked key may be any.
+    pub fn may_cover(&self, address: &str) -> bool {
+        let matches_any_key = |text| matches_address(&WildMatch::new(&without_keys(text)), address);
+        self.cover(address)
+            || self.0.iter().any(|(text, glob)| {
+                matches_address(glob, address) || (address.contains("***") && matches_any_key(text))
+            })
+    }
+}
+
+/// Instances' keys may be left out of the glob.
+fn matches_address(glob: &WildMatch, address: &str) -> bool {
+    let matches =
+        |address: &str| glob.matches(address) || module_ends(address).any(|end| glob.matches(&address[..end - 1]));
+    matches(address) || matches(&without_keys(address))
 }
 
 #[cfg(test)]
@@ -71,6 +89,16 @@ mod tests {
             ("*.aws_db_instance.main[1]", false),
         ] {
             assert_eq!(ResourceGlobs::new(&[glob.to_owned()]).cover(address), covers, "{glob}");
+        }
+    }
+
+    #[test]
+    fn a_name_like_a_type_and_a_masked_key_are_in_doubt() {
+        for (glob, address) in [("*_record", "aws_iam_policy.my_record"), (r#"db.main["orders"]"#, r#"db.main["***"]"#)]
+        {
+            let written = [glob.to_owned()];
+            let globs = ResourceGlobs::new(&written);
+            assert_eq!((globs.cover(address), globs.may_cover(address)), (false, true), "{glob}");
         }
     }
 }

@@ -66,7 +66,7 @@ impl Guard {
         let globs = ResourceGlobs::new(resources);
         // A resource's old address counts too, so that moving it does not shed the guard.
         let members = changes.groups.iter().filter(fits).flat_map(|group| &group.members);
-        let mut found = members.filter(|changed| changed.addresses().any(|address| globs.cover(address)));
+        let mut found = members.filter(|changed| changed.addresses().any(|address| globs.may_cover(address)));
         let resources: Vec<_> = found.by_ref().take(NAMED_RESOURCES).map(|it| it.address.clone()).collect();
         (!resources.is_empty()).then(|| GuardMatch { guard: self.pattern.to_string(), resources, more: found.count() })
     }

@@ -178,6 +178,13 @@ impl Layer {
         self.evidence.iter().map(String::as_str).filter(move |it| self.stack.is_none() && !is_other(it))
     }
 
+    /// Whether a run is given a file that a command could run, and whose changes go unnoticed since it is no input.
+    pub fn has_untracked_scripts(&self, tree: &Tree) -> bool {
+        const NO_SCRIPTS: [&str; 7] = [".md", ".tf", ".tofu", ".tfvars", ".tfbackend", ".lock.hcl", ".gitignore"];
+        let may_run = |path: &str| !NO_SCRIPTS.iter().any(|ending| path.ends_with(ending));
+        self.checkout(tree).iter().any(|path| may_run(path) && !self.inputs.contains(path))
+    }
+
     /// The paths that a run is given.
     pub fn checkout(&self, tree: &Tree) -> Vec<String> {
         match &self.checkout {

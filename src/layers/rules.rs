@@ -266,6 +266,13 @@ impl Schedule {
         cron.find_next_occurrence(&time, false).ok().map(|next| next.to_utc())
     }
 
+    /// The last scheduled time that is not after `time`.
+    pub fn latest_up_to(&self, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        let cron = Self::parse_cron(&self.cron).ok()?;
+        let time = time.trunc_subsecs(0).with_timezone(&self.time_zone);
+        cron.find_previous_occurrence(&time, true).ok().map(|latest| latest.to_utc())
+    }
+
     pub(super) fn parse_cron(text: &str) -> Result<Cron, CronError> {
         CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed).sloppy_ranges(true).build().parse(text)
     }

@@ -42,8 +42,8 @@ impl Windows {
 
     /// The time until which an open window is sure to stay open. Another may have opened by then.
     pub fn open_until(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        let end = |window: &Window| Some(window.first_opening_not_over(now).filter(|at| *at <= now)? + window.duration);
-        self.0.iter().filter_map(end).max()
+        let end = |window: &Window| Some(window.opens.latest_up_to(now)? + window.duration);
+        self.0.iter().filter_map(end).max().filter(|end| *end > now)
     }
 }
 

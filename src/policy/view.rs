@@ -8,6 +8,7 @@ use chrono::{DateTime, Utc};
 
 use super::{
     Change, ChangeKey, Facts, LayerRecord, Ledger, Lock, PublicationKey, PullState, RequestKind, Stage, Stop,
+    UnseenVersions,
     facts::Inquiry,
     scope::{ResolvedLayer, Scope},
     state::{ChangeLayer, Phase, Request},
@@ -117,6 +118,12 @@ impl<'a> View<'a> {
     /// because GitHub's timestamps are whole seconds.
     pub fn was_published_before(self, key: &PublicationKey, time: DateTime<Utc>) -> bool {
         self.facts.published_at.get(key).is_some_and(|published_at| *published_at < time)
+    }
+
+    /// None if the layer has no baseline, or has been given another since the facts were read.
+    pub fn unseen_code(self, layer: LayerView) -> Option<&'a UnseenVersions> {
+        let baseline = layer.record?.baseline()?.digest();
+        self.facts.code.unseen.get(layer.state()).filter(|versions| versions.baseline == *baseline)
     }
 
     /// The request to apply that merged or directly pushed code makes by itself. None for any other kind of change.

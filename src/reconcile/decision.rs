@@ -59,7 +59,7 @@ impl Reconciler<'_> {
         };
         let trust = self.trust(due.key, &change, &commands, &mut cached).await?;
         let mut code = self.code(due.key, cached.pull.as_ref(), &change, trust).await?;
-        self.add_unseen_code(&mut code, &change).await;
+        self.add_unseen_code(&mut code, &change).await?;
         self.follow_other_repositories(code.catalog.states_read_elsewhere().cloned().collect()).await?;
         let readers_elsewhere = match Vec::from_iter(change.states().cloned()) {
             states if states.is_empty() => Vec::new(),

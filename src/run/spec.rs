@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -80,6 +81,9 @@ pub struct RunSpec {
     /// The layer's `timeout`, which bounds the life of the run's tokens.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
+    /// For an apply: when its window closes. It is not taken from the queue after that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_by: Option<DateTime<Utc>>,
 }
 
 /// What a run may run, read or reach, besides what the default branch's code could.
@@ -111,6 +115,7 @@ impl RunSpec {
             go_aheads: GoAheads::default(),
             wants_preview: false,
             timeout,
+            start_by: None,
         }
     }
 }

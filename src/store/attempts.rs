@@ -90,6 +90,7 @@ pub async fn claim(db: &PgPool, worker: WorkerId, only: Option<(RunId, i32)>) ->
                                         JOIN changes ON changes.id = change_id
                WHERE runs.state = 'queued' AND (runs.kind <> 'apply' OR heard <= fetched)
                  AND (held_till IS NULL OR held_till <= now())
+                 AND (runs.kind <> 'apply' OR coalesce((spec ->> 'start_by')::timestamptz > now(), true))
                  AND EXISTS (SELECT FROM workers
                              WHERE id = $1 AND alive_until > now() AND pool IS NOT DISTINCT FROM runs.pool)
                  AND ($3::uuid IS NULL OR (runs.id, attempt + 1) = ($3, $4))

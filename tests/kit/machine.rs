@@ -7,7 +7,7 @@ use nix::{errno::Errno, libc, sys::prctl};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Machine {
     Ordinary,
-    /// Like a container with the default seccomp profile, which refuses `unshare` and `pidfd_getfd`.
+    /// Like a container with the default seccomp profile, which refuses `unshare`, `pidfd_getfd` and `process_vm_readv`.
     WithoutNamespaces,
     WithoutLandlock,
     WithoutSeccomp,
@@ -17,7 +17,7 @@ impl Machine {
     pub(super) fn limit(self, command: &mut Command) {
         let refused: &[libc::c_long] = match self {
             Self::Ordinary => return,
-            Self::WithoutNamespaces => &[libc::SYS_unshare, libc::SYS_pidfd_getfd],
+            Self::WithoutNamespaces => &[libc::SYS_unshare, libc::SYS_pidfd_getfd, libc::SYS_process_vm_readv],
             Self::WithoutLandlock => &[libc::SYS_landlock_create_ruleset],
             Self::WithoutSeccomp => &[libc::SYS_seccomp],
         };

@@ -120,6 +120,10 @@ pub struct UnseenCode {
     pub own: Digest,
     /// What downloaded modules are given. This counts only if they have such parts themselves.
     pub module_arguments: Digest,
+    /// Whether an apply may run a provisioner, a hook or an `after_apply` command.
+    pub runs_commands: bool,
+    /// What each `import` block chooses its objects by. Only a plan that has yet to be made would show those.
+    pub import_blocks: BTreeSet<Digest>,
 }
 
 /// Goes by the layer's inputs alone, so that it serves as well for the code that was last applied.

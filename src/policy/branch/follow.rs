@@ -176,7 +176,9 @@ fn follow_new_inputs(ledger: &mut Ledger, branch: &Branch, old: Option<&Layer>, 
             let changed_paths = inputs.differing(record.baseline_inputs().unwrap_or(&Inputs::default()));
             let changed = ChangedInputs::new(layer, changed_paths, branch.now.catalog);
             if last.is_some() || record.conditions_at_merge().is_none() {
-                record.note_conditions(Conditions::new(layer, &changed, branch.owners));
+                let earlier = branch.earlier.as_ref().and_then(|earlier| earlier.now.by_state(&layer.state));
+                let conditions = Conditions::new(layer, &changed, branch.owners);
+                record.note_conditions(conditions.keeping_windows_of(earlier.map(|it| &**it)));
             }
             for approvals in earlier_approvals(branch, old, layer, changed) {
                 record.require_until_applied(approvals);

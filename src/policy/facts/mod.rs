@@ -186,9 +186,17 @@ pub struct Code {
     /// While the pull request's code is unread because no writer has asked for a plan: the layers that the paths of its
     /// files suggest. They are only shown.
     pub likely_layers: Vec<Arc<Layer>>,
-    /// What no plan shows of the change's layers that have the rule `routine`, by state and by the hash of the inputs. It
-    /// is there for the code in `catalog`, and for the code that was last applied, as far as git has them.
-    pub unseen: BTreeMap<(StateKey, Digest), UnseenCode>,
+    /// For the change's layers that have the rule `routine` or `import` blocks, as far as git has their applied code.
+    pub unseen: BTreeMap<StateKey, UnseenVersions>,
+}
+
+/// What no plan shows of a layer, in the code that was last applied and in the change's.
+#[derive(Clone)]
+pub struct UnseenVersions {
+    /// The hash of the inputs that `old` is of.
+    pub baseline: Digest,
+    pub old: UnseenCode,
+    pub new: UnseenCode,
 }
 
 impl Code {

@@ -42,12 +42,21 @@ pub fn weigh(view: View, layer: LayerView, until: DateTime<Utc>, mut gate: Gate)
         for named in layer.code.current_and_former() {
             tally.check_destroy(&layer_owners(named, owners), self_approval, &mut gate);
         }
-    } else if matches!(view.stage, Stage::Drift | Stage::WayBack(_) | Stage::Outputs) && gate.missing.is_empty() {
+    } else if is_unasked(view, layer) && gate.missing.is_empty() {
         gate.require(1, ApprovalRule::Unasked, &tally.counting(self_approval), RulesVersion::Current);
     } else if layer.has_new_settings() && gate.missing.is_empty() {
         gate.require(1, ApprovalRule::NewSettings, &tally.counting(self_approval), RulesVersion::Current);
     }
     gate
+}
+
+/// Whether Terrace itself proposes the layer's plan. That includes a merged pull request's reader, once the plan also
+/// brings what another repository has changed.
+fn is_unasked(view: View, layer: LayerView) -> bool {
+    let follows_elsewhere =
+        |record: &LayerRecord| !record.differs() && view.ledger.is_behind_another_repository(record);
+    matches!(view.stage, Stage::Drift | Stage::WayBack(_) | Stage::Outputs)
+        || (view.is_on_branch() && layer.record.is_some_and(follows_elsewhere))
 }
 
 /// Whether the layer's approvals so far would satisfy `required`.

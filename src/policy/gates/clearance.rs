@@ -8,7 +8,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 
 use super::{Gate, environment, handover, order, plan_rules, request_meets_its_conditions};
 use crate::{
-    layers::{Opening, Trigger},
+    layers::{Opening, Trigger, Windows},
     policy::{
         Approval, Awaits, LayerRecord, RequestKind, Stage,
         state::{Phase, Plan, PlanBasis, Request},
@@ -136,10 +136,18 @@ pub fn wait(view: View, layer: LayerView) -> Option<Wait> {
     deadline.map(|deadline| Wait { awaits: Awaits::Pusher, until: Some(deadline) })
 }
 
-/// The opening of a window that the layer's requested apply has to wait for. An override waits for none.
-pub fn awaited_window(view: View, layer: LayerView) -> Option<Opening> {
+/// The windows that the layer's requested apply has to start in. An override has none.
+fn windows_of_request(layer: LayerView<'_>) -> Option<&Windows> {
     layer.progress.request().filter(|request| request.kind != RequestKind::Override)?;
-    layer.code.windows().filter_map(|windows| windows.awaited_opening(view.facts.now)).max_by_key(|opening| opening.at)
+    layer.code.windows()
+}
+
+pub fn awaited_window(view: View, layer: LayerView) -> Option<Opening> {
+    windows_of_request(layer)?.awaited_opening(view.facts.now)
+}
+
+pub fn end_of_window(view: View, layer: LayerView) -> Option<DateTime<Utc>> {
+    windows_of_request(layer)?.open_until(view.facts.now)
 }
 
 /// Whether this change has an apply in the queue for a layer that reads this one. That apply goes first, or the outputs

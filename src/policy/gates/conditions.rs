@@ -52,6 +52,12 @@ impl Conditions {
         Self::new(&layer.code.layer, &approvals::inputs_to_approve(view, layer), &view.facts.code.owners)
     }
 
+    /// For code that came together with an edit to the rules. `earlier` is the layer as the rules read it before.
+    pub fn keeping_windows_of(self, earlier: Option<&Layer>) -> Self {
+        let windows = earlier.map(|layer| &layer.rules.windows).filter(|windows| !windows.is_empty());
+        Self { windows: windows.cloned().unwrap_or(self.windows), ..self }
+    }
+
     /// The rules have taken the layer away from Terrace, so giving it back must not apply it.
     pub fn forbid_apply(&mut self) {
         self.apply = Trigger::Never;

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{changed_inputs, order::is_outstanding};
+use super::order::is_outstanding;
 use crate::{
     common::ids::{Digest, LayerName},
     layers::ChangeAction::{self, Destroy, Forget, Import, Replace},
     policy::{
-        Blocker, DestroyedImport,
+        Blocker, DestroyedImport, LayerRecord,
+        state::{Handover, Phase},
         view::{LayerView, View},
     },
     run::Changed,
@@ -33,47 +34,64 @@ fn imports(layer: LayerView<'_>) -> BTreeSet<&Digest> {
     objects(layer, &[Import]).map(|(object, _)| object).chain(layer.progress.imported_objects()).collect()
 }
 
+/// Whether the layer's code has yet to be applied, by this change or by a later one that has taken the layer over.
+fn is_unapplied(view: View, layer: LayerView) -> bool {
+    let is_superseded = matches!(layer.phase(), Phase::Superseded { .. });
+    is_outstanding(view, layer) || (is_superseded && layer.record.is_some_and(LayerRecord::may_differ))
+}
+
+/// The other layers whose apply this one may be waiting for, if it gives anything up.
+pub fn possible_importers<'a>(view: View<'a>, layer: LayerView<'a>) -> impl Iterator<Item = LayerView<'a>> {
+    let gives_up = objects(layer, &[Destroy, Replace, Forget]).next().is_some();
+    others(view, layer).take_while(move |_| gives_up).filter(move |other| is_unapplied(view, *other))
+}
+
+/// What the apply of the layer's open plan does to the objects that its record lists as imported.
+pub fn of_plan(layer: LayerView) -> Handover {
+    let was_imported =
+        |object: &&Digest| layer.record.is_some_and(|record| record.imported_objects().contains(*object));
+    let given_up = objects(layer, &[Destroy, Replace, Forget]).map(|(object, _)| object).filter(was_imported);
+    let imported = objects(layer, &[Import]).map(|(object, _)| object);
+    Handover { imported: imported.cloned().collect(), given_up: given_up.cloned().collect() }
+}
+
 /// The layers that have yet to import something which this one forgets.
 pub fn importers<'a>(view: View<'a>, layer: LayerView<'a>) -> Vec<LayerView<'a>> {
     let forgotten: BTreeSet<_> = objects(layer, &[Forget]).map(|(object, _)| object).collect();
     if forgotten.is_empty() {
         return Vec::new();
     }
-    let takes_over = |other: &LayerView| !imports(*other).is_disjoint(&forgotten) && is_outstanding(view, *other);
-    others(view, layer).filter(takes_over).collect()
+    possible_importers(view, layer).filter(|other| !imports(*other).is_disjoint(&forgotten)).collect()
 }
 
 pub fn imports_anything(layer: LayerView) -> bool {
     !imports(layer).is_empty()
 }
 
-/// The layers with new `import` blocks and no plan yet, if this one gives anything up. They may import that very thing.
+/// The layers with new `import` blocks and no full plan of them, if this one gives anything up. They may import that very
+/// thing.
 pub fn unplanned_importers(view: View, layer: LayerView) -> Vec<LayerName> {
-    if objects(layer, &[Destroy, Replace, Forget]).next().is_none() {
-        return Vec::new();
-    }
     let may_import = |other: &LayerView| {
-        let files = &other.code.layer.dependencies.import_files;
-        !files.is_empty()
-            && other.progress.last_plan().is_none()
+        let is_superseded = matches!(other.phase(), Phase::Superseded { .. });
+        !other.code.layer.dependencies.import_files.is_empty()
+            && (other.progress.last_plan().is_none() || other.needs_full_plan() || is_superseded)
             && !other.destroys()
-            && is_outstanding(view, *other)
-            && changed_inputs(*other).iter().any(|path| files.contains(path))
+            && view.unseen_code(*other).is_none_or(|code| !code.new.import_blocks.is_subset(&code.old.import_blocks))
     };
-    others(view, layer).filter(may_import).map(|other| other.name.clone()).collect()
+    possible_importers(view, layer).filter(may_import).map(|other| other.name.clone()).collect()
 }
 
 pub fn blockers(view: View, layer: LayerView) -> Vec<Blocker> {
     let lost: Vec<_> = objects(layer, &[Destroy, Replace]).collect();
+    let in_change = others(view, layer).map(|other| (other.name, imports(other)));
+    let others_before = view.ledger.records().filter(|(state, record)| *state != layer.state() && record.exists());
+    let earlier = others_before.map(|(_, record)| (record.name(), record.imported_objects().iter().collect()));
     let mut destroyed = Vec::new();
-    for other in others(view, layer).take_while(|_| !lost.is_empty()) {
-        let imported = imports(other);
-        destroyed.extend(
-            lost.iter().filter(|(object, _)| imported.contains(object)).map(|(_, changed)| DestroyedImport {
-                address: changed.address.clone(),
-                imported_by: other.name.clone(),
-            }),
-        );
+    for (name, imported) in in_change.chain(earlier).take_while(|_| !lost.is_empty()).filter(|it| !it.1.is_empty()) {
+        for (_, changed) in lost.iter().filter(|(object, _)| imported.contains(object)).take(MOST_NAMED) {
+            let found = DestroyedImport { address: changed.address.clone(), imported_by: name.clone() };
+            destroyed.extend(Some(found).filter(|found| !destroyed.contains(found)));
+        }
     }
     destroyed.truncate(MOST_NAMED);
     let destroys = (!destroyed.is_empty()).then_some(Blocker::DestroysImported(destroyed));

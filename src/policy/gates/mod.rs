@@ -6,7 +6,7 @@ pub mod clearance;
 mod conditions;
 pub mod environment;
 pub mod go_ahead;
-mod handover;
+pub mod handover;
 mod locks;
 mod opinions;
 pub mod order;

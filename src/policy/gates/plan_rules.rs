@@ -3,7 +3,7 @@
 use crate::{
     layers::{ChangePattern, Guard, GuardMatch, Mode, routine_entries},
     policy::{
-        LayerRecord, Routine, Stage,
+        LayerRecord, Routine, Stage, UnseenVersions,
         view::{LayerView, View},
     },
     run::PlanChanges,
@@ -60,13 +60,11 @@ impl<'a> PlanUnderRules<'a> {
 /// Whether the layer's code equals what was last applied in all that no plan shows. The base branch would not do for
 /// this comparison, since unapproved code on it would ride along.
 fn shows_all_that_changed(view: View, layer: LayerView, changes: &PlanChanges) -> bool {
-    let unseen = |inputs| view.facts.code.unseen.get(&(layer.state().clone(), inputs));
-    let applied = layer.record.and_then(LayerRecord::baseline).and_then(|baseline| unseen(baseline.digest().clone()));
-    let (Some(applied), Some(now)) = (applied, unseen(layer.code.inputs.clone())) else { return false };
+    let Some(UnseenVersions { old, new, .. }) = view.unseen_code(layer) else { return false };
     layer.progress.allowed_powers().is_empty()
         && layer.code.former.is_none()
-        && applied.own == now.own
-        && (!changes.modules_may_act || applied.module_arguments == now.module_arguments)
+        && old.own == new.own
+        && (!changes.modules_may_act || old.module_arguments == new.module_arguments)
 }
 
 /// How the layer's own rules judge its plan. None also if they need no approval in any case.

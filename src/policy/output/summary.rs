@@ -12,7 +12,7 @@ use crate::{
     policy::{
         Automerge, Blocker, EditStatus, LookAgain, Note, PublicationKey, Report, Row, Stage, Status, Stop,
         edits::review::{EditView, edits},
-        gates::clearance,
+        gates::{clearance, handover},
         state::Phase,
         view::{LayerView, View},
     },
@@ -91,7 +91,10 @@ pub fn watched_states(view: View) -> BTreeSet<StateKey> {
                 && (layer.progress.is_speculative() || layer.code.shares_state())
         }
     };
-    view.layers().filter(is_watched).flat_map(|layer| layer.code.states_relied_on()).cloned().collect()
+    let states = view.layers().filter(is_watched).flat_map(|layer| {
+        layer.code.states_relied_on().chain(handover::possible_importers(view, layer).map(LayerView::state))
+    });
+    states.cloned().collect()
 }
 
 /// When to decide again without a webhook.
@@ -102,8 +105,7 @@ pub fn look_again(view: View, report: &Report) -> LookAgain {
     let ends_of_waits = waiting.filter_map(|layer| clearance::wait(view, layer)?.until);
     // An apply that is still in the queue when its window closes is taken back.
     let queued = view.change.live_applies().filter(|apply| !view.facts.has_started(apply.run));
-    let windows = queued.filter_map(|apply| view.layer(&apply.spec.layer)).flat_map(|layer| layer.code.windows());
-    let ends_of_windows = windows.filter_map(|windows| windows.open_until(view.facts.now));
+    let ends_of_windows = queued.filter_map(|apply| apply.spec.start_by).filter(|end| view.facts.now < *end);
     let may_end_unreported = |blocker: &Blocker| {
         use Blocker::{BranchNotAllowed, ChecksNotPassed, MissingPermission, NoLinkedIssue, OpenThreads};
         matches!(

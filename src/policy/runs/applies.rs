@@ -15,10 +15,10 @@ use crate::{
         Audit, AuditEvent, DeploymentState, Freshness, Progress, Routine,
         draft::{Decided, Draft},
         gates::{
-            clearance::{Cleared, is_still_cleared},
-            plan_rules,
+            clearance::{Cleared, end_of_window, is_still_cleared},
+            handover, plan_rules,
         },
-        state::{Apply, ApplyProgress, ChangeLayer, Plan, ResultingBaseline},
+        state::{Apply, ApplyProgress, ChangeLayer, Handover, Plan, ResultingBaseline},
         view::{LayerView, View},
     },
     run::{Counts, Job, Priority, RunSpec},
@@ -46,6 +46,7 @@ pub struct NewApply {
     counts: Counts,
     /// What will count as the layer's last applied code if the apply succeeds.
     resulting_baseline: ResultingBaseline,
+    handover: Handover,
     audit: Audit,
 }
 
@@ -96,9 +97,13 @@ impl NewApply {
             branch: view.facts.code.branch.clone(),
             claims: view.is_on_branch(),
             locks: locks_for_apply(view, layer),
-            spec: layer.run_spec(view, &plan.source, Job::Apply { plan: plan.run }),
+            spec: RunSpec {
+                start_by: end_of_window(view, layer),
+                ..layer.run_spec(view, &plan.source, Job::Apply { plan: plan.run })
+            },
             counts: plan.summary.counts,
             resulting_baseline,
+            handover: handover::of_plan(layer),
             audit: Audit { actor: request.by.clone(), ..Audit::new(event).for_layer(layer.name) },
         }
     }
@@ -106,7 +111,7 @@ impl NewApply {
 
 impl Decided for NewApply {
     fn record(self, draft: &mut Draft) {
-        let Self { name, layer, branch, claims, locks, spec, counts, resulting_baseline, audit } = self;
+        let Self { name, layer, branch, claims, locks, spec, counts, resulting_baseline, handover, audit } = self;
         locks.record(draft);
         let run = draft.start_run(&layer.state, Priority::Apply, spec.clone());
         let record = draft.ledger.get_or_create(&layer, &branch);
@@ -118,7 +123,8 @@ impl Decided for NewApply {
         draft.update_layer(&name, |layer| layer.start_apply(run, generation));
 
         let (state, deployment) = (layer.state.clone(), layer.rules.github_environment.clone());
-        let apply = Apply { run, state, spec, counts, resulting_baseline, deployment, progress: ApplyProgress::Live };
+        let apply =
+            Apply { run, state, spec, counts, resulting_baseline, deployment, progress: ApplyProgress::Live, handover };
         apply.deployment_status(DeploymentState::InProgress).record(draft);
         draft.change.add_apply(apply);
         audit.for_run(run).record(draft);
@@ -144,7 +150,10 @@ pub fn withdrawals(view: View) -> Vec<Withdrawal> {
         .change
         .live_applies()
         .filter(|apply| matches!(view.facts.runs.get(&apply.run), Some(Progress::Queued | Progress::Delayed(_))));
-    let may_start = |apply: &Apply| view.layer(&apply.spec.layer).is_some_and(|layer| is_still_cleared(view, layer));
+    let may_start = |apply: &Apply| {
+        apply.spec.start_by.is_none_or(|end| view.facts.now < end)
+            && view.layer(&apply.spec.layer).is_some_and(|layer| is_still_cleared(view, layer))
+    };
     queued.filter(|apply| !may_start(apply)).map(|apply| Withdrawal(apply.run)).collect()
 }
 

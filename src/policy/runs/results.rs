@@ -129,6 +129,9 @@ impl ApplyResult {
                 LastApply { run: self.apply.run, change: owner.change, spec: self.apply.spec.clone(), at: self.now };
             record.record_apply(last, self.succeeded().then_some(&self.apply.resulting_baseline));
         }
+        if self.succeeded() {
+            record.record_handover(&self.apply.handover);
+        }
         if self.may_have_changed_outputs() {
             // By the time that a late result arrives, its pull request may be closed and unable to take in readers.
             record.change_outputs((self.timing == Timing::OnTime).then_some(owner));

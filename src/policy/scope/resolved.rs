@@ -118,10 +118,10 @@ impl ResolvedLayer {
         self.current_and_former().flat_map(|layer| &layer.rules.require).chain(former).copied().collect()
     }
 
-    /// The `windows` rules of all the layer's names, each of which has to be open.
-    pub fn windows(&self) -> impl Iterator<Item = &Windows> {
+    /// The layer's windows, or those of a former name if it has none. Those of two names might never be open at once.
+    pub fn windows(&self) -> Option<&Windows> {
         let former = self.former_rules.iter().map(|rules| &rules.windows);
-        self.current_and_former().map(|layer| &layer.rules.windows).chain(former)
+        self.current_and_former().map(|layer| &layer.rules.windows).chain(former).find(|windows| !windows.is_empty())
     }
 
     /// The strictest `apply` rule of all the layer's names. The layers before it may hold it back further.

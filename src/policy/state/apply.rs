@@ -2,11 +2,13 @@
 //!
 //! They are kept apart from the change's layers, because such a run goes on even if a push takes its layer away.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::Baseline;
 use crate::{
-    common::ids::{LayerName, RunId, StateKey},
+    common::ids::{Digest, LayerName, RunId, StateKey},
     policy::{Action, DeploymentState},
     run::{Counts, RunSpec},
 };
@@ -23,6 +25,15 @@ pub struct Apply {
     /// The GitHub environment in which the apply is recorded as a deployment.
     pub deployment: Option<String>,
     pub progress: ApplyProgress,
+    #[serde(default)]
+    pub handover: Handover,
+}
+
+/// The hashes of the objects that an apply imports, and of those imported earlier that it destroys or forgets.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Handover {
+    pub imported: BTreeSet<Digest>,
+    pub given_up: BTreeSet<Digest>,
 }
 
 /// What is live once an apply has succeeded.

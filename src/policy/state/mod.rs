@@ -20,7 +20,7 @@ mod stale_readers;
 mod verdict;
 
 pub(super) use self::{
-    apply::{Apply, ApplyProgress, ForceUnlock, ResultingBaseline},
+    apply::{Apply, ApplyProgress, ForceUnlock, Handover, ResultingBaseline},
     baseline::{Baseline, OutputVersions},
     change_layer::{ApplyEnd, ChangeLayer, CodeVersion, Joined, SelfApproval},
     notified::Notified,

@@ -5,6 +5,7 @@ pub mod checks;
 pub mod comments;
 mod edits;
 pub mod go_ahead;
+mod handover;
 mod losses;
 mod markdown;
 pub mod notices;

@@ -1,10 +1,8 @@
 //! Writes a section: the folded part of a summary comment that holds one layer's plan or error. A `Row` is all that is
 //! to be shown of the layer, and a room is the number of characters that a text may take.
 
-use std::collections::BTreeSet;
-
 use super::{
-    Context,
+    Context, handover,
     markdown::{
         Fenced, clip, code, codes, count, fenced, html_code, lines_within, list, person, prose, sentence, size,
     },
@@ -12,8 +10,8 @@ use super::{
 };
 use crate::{
     common::ids::LayerName,
-    layers::{Mode, address::without_keys},
-    policy::{Blocker, Routine, Row, ShownPlan, Status, Why},
+    layers::Mode,
+    policy::{Routine, Row, ShownPlan, Status, Why},
     report::diff,
     run::{CheckResult, Cost, Finding},
 };
@@ -93,7 +91,7 @@ pub fn section(
         None => text += &format!(" {}", row.status),
     }
     text += &format!("</summary>\n\n{}\n", lines_within(facts(row).into_iter().map(item), ROOM_FOR_FACTS));
-    text += &removed_blocks(row);
+    text += &handover::code_to_add(row);
     let ending = |cut, what, run| match cut {
         true => format!("**Cut to fit.** [Read the full {what}]({}).\n\n", (context.run_url)(run)),
         false => format!("[Full {what}]({})\n\n", (context.run_url)(run)),
@@ -119,30 +117,6 @@ pub fn section(
         text += &ending(block.cut || goes_on, kind(plan), plan.run);
     }
     text + "</details>\n\n"
-}
-
-/// The code that has the layer forget, and not destroy, what another layer imports. Empty if there is no such thing.
-fn removed_blocks(row: &Row) -> String {
-    let objects = row.blockers.iter().flat_map(|blocker| match blocker {
-        Blocker::DestroysImported(objects) => objects.as_slice(),
-        _ => &[],
-    });
-    // A `removed` block names a resource with all its instances.
-    let addresses: BTreeSet<_> = objects.map(|object| without_keys(&object.address)).collect();
-    if addresses.is_empty() {
-        return String::new();
-    }
-    // OpenTofu before 1.10 always forgets, and refuses the `lifecycle` block that the other engines need.
-    let engine = row.plan.as_ref().map_or("", |plan| &plan.summary.engine);
-    let lifecycle: &[&str] = match ["tofu 1.7.", "tofu 1.8.", "tofu 1.9."].iter().any(|old| engine.contains(old)) {
-        true => &[],
-        false => &["  lifecycle {", "    destroy = false", "  }"],
-    };
-    let lines = addresses.iter().flat_map(|address| {
-        let start = ["removed {".to_owned(), format!("  from = {address}")];
-        start.into_iter().chain(lifecycle.iter().chain(&["}"]).map(ToString::to_string))
-    });
-    format!("Add this to the layer's code:\n\n{}", fenced("hcl", lines, ROOM_FOR_FACTS).text)
 }
 
 fn kind(plan: &ShownPlan) -> &'static str {

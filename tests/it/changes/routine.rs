@@ -89,6 +89,20 @@ fn an_unapproved_provisioner_on_the_branch_does_not_ride_along_with_a_routine_ch
 }
 
 #[test]
+fn a_script_that_runs_after_the_apply_is_code_that_no_plan_shows() {
+    let world = World::create();
+    let script = |dir: &str, text| file(&format!("{dir}/notify.sh"), text);
+    let hook = "{ match: prod, after_apply: [[sh, notify.sh]] }";
+    let untracked = file(&format!("{DB}/helper.py"), "");
+    let before = [APP, DB, FIRST].map(|dir| script(dir, "true")).into_iter().collect::<Files>() + untracked;
+    let repo = live(&world, &[APP, DB, FIRST], before + rules([ROUTINE, hook]));
+
+    let pull = planned(&world, ALICE.opens(&repo, layers(&[APP, DB, FIRST], "v2") + script(APP, "false")));
+
+    assert_shows(&world, &pull, [(APP, "needs approval"), (DB, "needs approval"), (FIRST, "ready")]);
+}
+
+#[test]
 fn a_repository_cannot_call_routine_what_the_platform_wants_approved() {
     let world = World::create();
     world.server().config("rules: [{ match: prod, approvals: 1 }]").start();

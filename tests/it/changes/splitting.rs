@@ -92,3 +92,51 @@ fn a_destroy_waits_for_the_plan_of_a_new_import_and_goes_ahead_if_that_is_of_som
     pull.wait_status(FIRST, "applied");
     assert!(!has_database(&world));
 }
+
+#[test]
+fn an_old_import_block_holds_no_destroy_up() {
+    let world = World::create();
+    let old_import = import("long-ago");
+    let repo = live(&world, &[], layer(FIRST, "v1").with(DATABASE) + layer(SECOND, "v1").with(&old_import));
+    let needs_new_output = hcl::root(SECOND, SECOND, "data.terraform_remote_state.first.outputs.new");
+    let second = needs_new_output.with(hcl::reads("first", FIRST)).with(&old_import);
+    let pull = ALICE.opens(&repo, layer(FIRST, "v1").with(hcl::output("new", "\"v2\"")) + second);
+    assert_shows(&world, &pull, [(FIRST, "needs approval"), (SECOND, "waiting")]);
+
+    BOB.commands(&pull, &format!("approve {FIRST}"));
+
+    pull.wait_status(FIRST, "applied");
+}
+
+#[test]
+fn a_later_pull_request_cannot_destroy_what_an_earlier_one_had_imported() {
+    let world = World::create();
+    let repo = monolith(&world);
+    let first = planned(&world, ALICE.opens(&repo, layer(SECOND, "v1").with(import_of_database(&world))));
+    BOB.merges(&first);
+    first.wait_status(SECOND, "applied");
+
+    let later = planned(&world, ALICE.opens(&repo, layer(FIRST, "v1")));
+
+    assert_shows(&world, &later, [(FIRST, "blocked")]);
+}
+
+#[test]
+fn nothing_is_forgotten_while_a_later_pull_request_has_the_import_to_apply() {
+    let world = World::create();
+    let (repo, gate) = (monolith(&world), world.gate("import"));
+    let importer = |value| layer(SECOND, value).with(import_of_database(&world)).with(gate.in_apply());
+    let pull = planned(&world, ALICE.opens(&repo, layer(FIRST, "v1").with(FORGET) + importer("v1")));
+    gate.fail();
+    BOB.merges(&pull);
+    assert_shows(&world, &pull, [(FIRST, "waiting"), (SECOND, "apply failed")]);
+
+    ALICE.pushes_to(&repo, "main", importer("v2"));
+
+    assert_shows(&world, &pull, [(FIRST, "waiting"), (SECOND, "superseded")]);
+    gate.open();
+    let repair = repo.wait_issue(SECOND);
+    repair.wait_status(SECOND, "needs approval");
+    BOB.approves(&repair);
+    pull.wait_status(FIRST, "applied");
+}

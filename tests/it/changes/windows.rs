@@ -52,3 +52,14 @@ fn taking_a_window_away_starts_no_apply() {
 
     assert_shows(&world, &pull, [(APP, "ready")]);
 }
+
+#[test]
+fn a_merge_that_takes_the_window_away_is_not_applied_outside_it() {
+    let world = World::create();
+    let repo = live(&world, &[APP], window(Utc::now() + TimeDelta::hours(6), ""));
+    let pull = planned(&world, ALICE.opens(&repo, layer(APP, "v2") + removed(".terrace.yml")));
+
+    BOB.merges(&pull);
+
+    assert_shows(&world, &pull, [(APP, "ready")]);
+}

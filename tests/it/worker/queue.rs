@@ -49,6 +49,7 @@ async fn enqueue(db: &PgPool, job: Job, priority: Priority) -> RunId {
         go_aheads: Default::default(),
         wants_preview: false,
         timeout: None,
+        start_by: None,
     };
     let (id, state_key) = (RunId(Uuid::new_v4()), StateKey::new("app"));
     runs::enqueue(db, NewRun { id, repo_id: RepoId(1), change_id: ChangeId(1), state_key, priority, spec, pool: None })

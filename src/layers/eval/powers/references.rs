@@ -45,7 +45,9 @@ impl Inspector<'_, '_, '_> {
         let blocks = self.definitions_of(scope, key);
         let is_repeated = blocks.iter().any(|(_, block)| is_repeated(block));
         match wanted.get(usize::from(is_repeated)..) {
-            Some([name, ..]) if *name != ANY => self.trace_argument(scope, key, name, &[], trace),
+            Some([name, ..]) if *name != ANY && !trace.takes_whole_resources => {
+                self.trace_argument(scope, key, name, &[], trace)
+            }
             _ => self.trace_definitions(scope, key, trace),
         }
     }

@@ -40,6 +40,8 @@ pub struct Trace {
     pub reads_environment: bool,
     /// Set where only a file's folder matters, so that one more file in a `fileset` is no change.
     pub ignores_file_names: bool,
+    /// Set where an apply that nobody approves can alter what a resource computes from its other arguments.
+    pub takes_whole_resources: bool,
     pending: VecDeque<Reference>,
     seen: HashSet<Reference>,
 }

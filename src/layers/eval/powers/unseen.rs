@@ -21,11 +21,21 @@ const UNSEEN_ARGUMENTS: [&str; 5] = ["connection", "lifecycle", "provider", "pro
 impl Inspector<'_, '_, '_> {
     /// Has to follow `run`, which opens the scopes and finds the powers.
     pub(super) fn unseen_code(&mut self) -> UnseenCode {
-        let mut parts = BTreeSet::new();
+        let (mut parts, mut import_blocks) = (BTreeSet::new(), BTreeSet::new());
+        let mut runs_commands = !self.layer.settings.after_apply.is_empty();
         let mut scope = 0;
         while scope < self.evaluator.scopes.len() && self.evaluator.spend(1) {
             for (file, block) in blocks_of(&self.module(scope)) {
-                parts.extend(self.unseen_part(block, &Site::in_block(scope, file, block)));
+                let site = Site::in_block(scope, file, block);
+                parts.extend(self.unseen_part(block, &site));
+                runs_commands |=
+                    block.attributes.iter().any(|it| it.name == "provisioner" || it.name.ends_with("_hook"));
+                if block.kind == "import" {
+                    let mut trace = Trace::default();
+                    let chosen_by = entries_of(block).into_iter().filter(|(name, _)| *name != "to");
+                    self.trace_arguments(&Vec::from_iter(chosen_by), &site, &mut trace);
+                    import_blocks.insert(Digest::of(self.finish(trace).0));
+                }
             }
             scope += 1;
         }
@@ -33,6 +43,8 @@ impl Inspector<'_, '_, '_> {
             // No code was found, so nothing is known about what a change does.
             parts.insert(self.layer.inputs.digest());
         }
+        // A command may run any of the layer's files.
+        parts.extend(runs_commands.then(|| self.companion_files()));
         self.admit_if_too_complex(0);
         parts.extend(self.analysis.powers.keys().cloned());
         let imports = &self.analysis.imports;
@@ -44,6 +56,8 @@ impl Inspector<'_, '_, '_> {
         UnseenCode {
             own: Digest::of(parts.iter().map(Digest::as_str)),
             module_arguments: Digest::of(BTreeSet::from_iter(imports.iter().map(|import| import.id.as_str()))),
+            runs_commands,
+            import_blocks,
         }
     }
 
@@ -68,13 +82,10 @@ impl Inspector<'_, '_, '_> {
         let callers = self.callers_of(site.scope);
         let callers = callers.map(|(scope, index)| self.evaluator.scopes[scope].module.blocks[index].1.label().into());
         let mut trace = Trace::of(callers.chain([block.kind.clone()]).chain(block.labels.iter().cloned()));
+        trace.takes_whole_resources = true;
         for (name, code) in arguments {
             trace.write(name);
             self.trace(code, &[], &site.within(name, code), &mut trace);
-            if name == "provisioner" || name.ends_with("_hook") {
-                // A command may run any of the layer's files.
-                trace.write(&self.companion_files());
-            }
             if code.contains(&|part| matches!(part, Expr::Name(name) if name == "self")) && name != "lifecycle" {
                 self.trace_block(site.scope, &site.file, block, &mut trace);
             }

@@ -8,7 +8,7 @@
 use super::{LastApply, LayerRecord, Lock, LockEnd, OutputsOwner, Presence};
 use crate::{
     common::ids::{IssueNumber, UserId},
-    policy::state::{ChangeKey, OutputVersions, ResultingBaseline},
+    policy::state::{ChangeKey, Handover, OutputVersions, ResultingBaseline},
 };
 
 /// Locks.
@@ -88,6 +88,12 @@ impl LayerRecord {
             Some(ResultingBaseline::Nothing) => self.set_baseline(None),
             Some(ResultingBaseline::Partial) | None => self.mark_uncertain(),
         }
+    }
+
+    /// For an apply that has succeeded.
+    pub(in crate::policy) fn record_handover(&mut self, handover: &Handover) {
+        self.imported_objects.extend(handover.imported.iter().cloned());
+        self.imported_objects.retain(|object| !handover.given_up.contains(object));
     }
 
     /// An interrupted apply reported only after a later one had run, so there is no telling which the state shows.

@@ -45,6 +45,9 @@ pub struct LayerRecord {
     unapplied: UnappliedChanges,
     last_apply: Option<LastApply>,
     drift: Drift,
+    /// The hashes of the objects that the layer has imported and still has. No other layer may destroy them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    imported_objects: BTreeSet<Digest>,
 }
 
 /// Whether the tracked branch has the layer. `last_code` is where the layer was last seen, for its destroy plan.
@@ -190,6 +193,7 @@ impl LayerRecord {
             unapplied: UnappliedChanges::default(),
             last_apply: None,
             drift: Drift::default(),
+            imported_objects: BTreeSet::new(),
         }
     }
 
@@ -332,6 +336,10 @@ impl LayerRecord {
 
     pub(in crate::policy) fn generation(&self) -> u64 {
         self.generation
+    }
+
+    pub(in crate::policy) fn imported_objects(&self) -> &BTreeSet<Digest> {
+        &self.imported_objects
     }
 
     pub fn lock(&self) -> Option<Lock> {

@@ -1,8 +1,12 @@
 //! One system call that the filter holds for the broker, and the ways to look into the process that made it.
 
 use std::{
-    io::{self, IoSlice, IoSliceMut},
-    os::fd::{AsFd, OwnedFd, RawFd},
+    fs::File,
+    io::{self, IoSlice},
+    os::{
+        fd::{AsFd, OwnedFd, RawFd},
+        unix::fs::FileExt as _,
+    },
     path::PathBuf,
     sync::Arc,
 };
@@ -10,7 +14,7 @@ use std::{
 use nix::{
     errno::Errno,
     libc,
-    sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev},
+    sys::uio::{RemoteIoVec, process_vm_writev},
     unistd::Pid,
 };
 use socket2::SockAddr;
@@ -64,10 +68,8 @@ impl Call {
     /// A copy of the caller's memory, which the caller can no longer alter.
     pub fn read(&self, address: u64, len: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; len];
-        let remote = [RemoteIoVec { base: address as usize, len }];
-        if process_vm_readv(self.thread, &mut [IoSliceMut::new(&mut bytes)], &remote)? < len {
-            return Err(Errno::EFAULT.into());
-        }
+        // The default seccomp profile of containerd 1.6 forbids `process_vm_readv`.
+        File::open(self.in_proc("mem"))?.read_exact_at(&mut bytes, address).map_err(|_| Errno::EFAULT)?;
         sys::confirm_call(&self.listener, self.id)?;
         Ok(bytes)
     }

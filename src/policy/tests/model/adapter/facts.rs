@@ -27,7 +27,7 @@ use crate::{
     owners::Owner,
     policy::{
         self, Answers, ChangeKey, Code, Command, CommandComment, EditDetails, Facts, FileEdit, Freshness, Lookup,
-        Progress, Pull, PullState, Push, Question, RemovedLayer, Review, ReviewVerdict, Rulebook, Stop,
+        Progress, Pull, PullState, Push, Question, RemovedLayer, Review, ReviewVerdict, Rulebook, Stop, UnseenVersions,
     },
     run::Source,
 };
@@ -277,14 +277,16 @@ impl World {
         }
     }
 
-    fn unseen_code(&self, catalog: &Catalog) -> BTreeMap<(StateKey, Digest), UnseenCode> {
+    fn unseen_code(&self, catalog: &Catalog) -> BTreeMap<StateKey, UnseenVersions> {
         let unseen = |inputs: &Inputs| {
             let module = inputs.to_tree().get(File::Module.path()).map(|entry| entry.oid.parse::<u32>().unwrap() / 2);
-            UnseenCode { own: format!("{module:?}").into(), module_arguments: Digest::new("") }
+            let (own, module_arguments) = (format!("{module:?}").into(), Digest::new(""));
+            UnseenCode { own, module_arguments, runs_commands: true, import_blocks: BTreeSet::new() }
         };
-        let versions = catalog.layers().iter().filter(|layer| !layer.rules.routine.is_empty()).flat_map(|layer| {
-            let applied = self.terrace.ledger.get(&layer.state).and_then(|record| record.baseline_inputs());
-            applied.into_iter().chain([&layer.inputs]).map(|it| ((layer.state.clone(), it.digest()), unseen(it)))
+        let versions = catalog.layers().iter().filter(|layer| !layer.rules.routine.is_empty()).filter_map(|layer| {
+            let applied = self.terrace.ledger.get(&layer.state)?.baseline_inputs()?;
+            let (old, new) = (unseen(applied), unseen(&layer.inputs));
+            Some((layer.state.clone(), UnseenVersions { baseline: applied.digest(), old, new }))
         });
         versions.collect()
     }

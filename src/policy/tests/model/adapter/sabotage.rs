@@ -80,7 +80,7 @@ pub fn facts(taken_out: Option<Gate>, facts: &mut Facts) {
         }
         Gate::Denied => facts.commands.retain(|comment| !matches!(comment.command, Command::Deny { .. })),
         Gate::Cancel => facts.commands.retain(|comment| comment.command != Command::Cancel),
-        Gate::NoUnseenCode => facts.code.unseen.values_mut().for_each(|unseen| unseen.own = "".to_owned().into()),
+        Gate::NoUnseenCode => facts.code.unseen.values_mut().for_each(|unseen| unseen.new = unseen.old.clone()),
         Gate::Request | Gate::RoutinePush => {
             let command = Command::Apply { selectors: Vec::new() };
             facts.commands.push(CommandComment {
