@@ -62,6 +62,7 @@ struct Execution {
     spare_slot: SpareSlot,
     /// The repositories of the private modules that the run has been given.
     mirrors: Mutex<Vec<Mirror>>,
+    memory_kills_before: Option<u64>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each run")]
@@ -125,7 +126,7 @@ impl Execution {
     async fn end(&self, ending: Ending) {
         self.unless_handed_back(async {
             let ended = match ending {
-                Ending::Ended(outcome, with) => self.deliver(End(outcome, with)).await,
+                Ending::Ended(outcome, with) => self.deliver(End(self.explain_memory_kill(outcome), with)).await,
                 Ending::Requeued(why) => {
                     self.executor.queue.insist(&Abandon(self.assignment.claimed.attempt, why)).await
                 }
@@ -138,6 +139,21 @@ impl Execution {
             }
         })
         .await;
+    }
+
+    /// The kernel may kill only the largest process of a container, and the engine then reports a mere "signal: killed".
+    fn explain_memory_kill(&self, mut outcome: Outcome) -> Outcome {
+        if let Outcome::Failed(Failure { cause: Cause::Setup | Cause::Engine | Cause::Killed, message, .. }) =
+            &mut outcome
+            && machine::memory_kills() > self.memory_kills_before
+        {
+            let limit = machine::total_memory().map(|bytes| format!(" Its limit is {} MiB.", bytes >> 20));
+            *message = format!(
+                "Error: the pod or machine ran out of memory, and the kernel killed a process.{}\n\n{message}",
+                limit.unwrap_or_default()
+            );
+        }
+        outcome
     }
 
     /// Stores the outcome. A proxy before the server may take less than the server does.

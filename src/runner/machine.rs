@@ -52,6 +52,14 @@ pub fn most_processes() -> Option<u64> {
     files.filter_map(|file| number(&file)).chain(of_user).min()
 }
 
+/// How many processes of this container the kernel has killed for lack of memory.
+pub fn memory_kills() -> Option<u64> {
+    let groups = groups_around(CONTROL_GROUPS.as_ref(), &read_text(OWN_GROUPS.as_ref()), "memory");
+    let mut files =
+        groups.iter().flat_map(|group| ["memory.events", "memory.oom_control"].map(|name| group.join(name)));
+    files.find_map(|file| field(&read_text(&file), "oom_kill "))
+}
+
 fn of_meminfo(name: &str) -> Option<u64> {
     field(&read_text("/proc/meminfo".as_ref()), name).map(|kibibytes| kibibytes << 10)
 }

@@ -20,7 +20,7 @@ mod files;
 mod init;
 pub mod limits;
 mod log;
-mod machine;
+pub mod machine;
 mod mask;
 pub mod modules;
 mod namespace;

@@ -480,9 +480,11 @@ pub fn cause(Failure { cause, message, checks, .. }: &Failure) -> String {
         Cause::Check => {
             let failing =
                 |check: &&CheckResult| check.blocking && (check.error.is_some() || !check.findings.is_empty());
-            match list(checks.iter().filter(failing).map(|check| code(&check.name)), "and") {
-                names if names.is_empty() => "a check".into(),
-                names => format!("the check {names}"),
+            let names: Vec<_> = checks.iter().filter(failing).map(|check| code(&check.name)).collect();
+            match names.len() {
+                0 => "a check".into(),
+                1 => format!("the check {}", names[0]),
+                _ => format!("the checks {}", list(names, "and")),
             }
         }
         Cause::Timeout => "as it took longer than its `timeout`".into(),

@@ -5,10 +5,11 @@ use insta::assert_snapshot;
 use super::*;
 use crate::{
     common::ids::IssueNumber,
+    layers::Opening,
     layers::{MergeMethod, Mode},
     policy::{
-        Action, Awaits, Blocker, ChangeKey, CheckState, DeploymentState, EndedApply, Event, Mistake, NotCounted, Note,
-        Renewal, Reply, Stop,
+        Action, Awaits, Blocker, ChangeKey, CheckState, DeploymentState, DestroyedImport, EndedApply, Event, Mistake,
+        NotCounted, Note, Renewal, Reply, Stop,
     },
     report::render::{
         checks::{self, Check},
@@ -120,7 +121,7 @@ fn every_blocker() {
         Blocker::SiblingLocked { layer: LayerName::new("net"), by: pull },
         Blocker::Frozen { by: by(), reason: "holiday sales".into() },
         Blocker::Removed,
-        Blocker::Fault("Its state would be lost. Add a `backend` block.".into()),
+        Blocker::Fault(crate::layers::Fault::LocalState.to_string()),
         Blocker::NoLinkedIssue,
         Blocker::OpenThreads(2),
         Blocker::ChecksNotPassed(vec!["lint".into(), "test".into()]),
@@ -130,6 +131,11 @@ fn every_blocker() {
         Blocker::NoSuchEnvironment("aws-prod".into()),
         Blocker::MissingPermission("members=read".into()),
         Blocker::BranchNotAllowed { environment: "aws-prod".into(), branch: "main".into() },
+        Blocker::MovesBothWays(LayerName::new("net")),
+        Blocker::DestroysImported(vec![DestroyedImport {
+            address: r#"aws_db_instance.main["orders"]"#.into(),
+            imported_by: LayerName::new("orders"),
+        }]),
     ];
     let row = |(n, blocker)| Row { blockers: vec![blocker], ..bare(&format!("app{n}"), Status::Blocked) };
     assert_snapshot!(summary(&report(blockers.into_iter().enumerate().map(row).collect())));
@@ -137,7 +143,21 @@ fn every_blocker() {
 
 #[test]
 fn every_stop() {
-    assert_snapshot!(joined(stops().map(|stop| summary(&Report { stop: Some(stop), ..report(Vec::new()) }))));
+    assert_snapshot!(joined(stops().map(|stop| {
+        let row =
+            Row { blockers: vec![Blocker::Stopped], stopped_by: Some(stop.kind()), ..bare("app", Status::Blocked) };
+        summary(&Report { stop: Some(stop), ..report(vec![row]) })
+    })));
+}
+
+#[test]
+fn what_one_approval_satisfies_reads_as_one_need() {
+    let owners =
+        |line| need(Approver::OneOf(vec![sre()]), ApprovalRule::LayerOwner { line, path: "app/main.tf".into() });
+    let writers = |people| need(Approver::Writers(people), ApprovalRule::Approvals(people));
+    let named = need(Approver::OneOf(vec![sre()]), ApprovalRule::Approvers);
+    let cases = [vec![owners(7), writers(1)], vec![owners(7), named, writers(2)], vec![writers(1), writers(3)]];
+    assert_snapshot!(joined(cases.map(|missing| crate::report::render::words::needs(&missing).join("\n"))));
 }
 
 #[test]
@@ -163,6 +183,12 @@ fn every_opening() {
         awaits(Status::Waiting, Awaits::Pusher),
         awaits(Status::Ready, Awaits::MergeForEnvironment("aws-prod".into())),
         awaits(Status::Waiting, Awaits::WaitTimer { environment: "aws-prod".into(), until: Default::default() }),
+        awaits(
+            Status::Waiting,
+            Awaits::Window(Opening { at: Default::default(), time_zone: chrono_tz::Europe::Paris }),
+        ),
+        awaits(Status::Waiting, Awaits::ApplyElsewhere),
+        awaits(Status::Waiting, Awaits::PlansOfImports(vec![LayerName::new("orders")])),
         at(Stage::Merged, Status::Applied),
         at(Stage::Merged, Status::Superseded),
         at(Stage::Closed, Status::Cancelled),
