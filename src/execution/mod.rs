@@ -41,6 +41,7 @@ use crate::{
     },
     pools::Refusal,
     run::{Cause, Failure, Job, Outcome, RunSpec},
+    runner::machine,
     server::outage::{is_outage, retry_after},
     store::attempts::Abandoned,
 };

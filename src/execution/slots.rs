@@ -24,7 +24,7 @@ use crate::{
     dispatch::queue::{Abandon, Assignment, Claim, Holdings, IsAnyQueued, ListHeld},
     pools::Refusal,
     run::Job,
-    runner::Shortage,
+    runner::{Shortage, machine},
     server::wakeups::{POLL, RETRY, wait_for_work},
     store::attempts::{Abandoned, Attempt, Claimed},
 };
@@ -207,8 +207,17 @@ impl Slots {
             spare_slot: spare_slot.clone(),
         };
         let (executor, server) = (self.executor.clone(), self.executor.queue.for_run(&assignment));
-        let run = Execution { executor, assignment, server, stop, recorded, spare_slot, mirrors: Mutex::default() }
-            .run(workspace_ready.clone().drop_guard());
+        let run = Execution {
+            executor,
+            assignment,
+            server,
+            stop,
+            recorded,
+            spare_slot,
+            mirrors: Mutex::default(),
+            memory_kills_before: machine::memory_kills(),
+        }
+        .run(workspace_ready.clone().drop_guard());
         self.active.spawn(active, run.instrument(span));
         let _ = timeout(RETRY, workspace_ready.cancelled()).await;
     }

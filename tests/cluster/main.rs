@@ -117,7 +117,9 @@ fn a_pod_that_runs_out_of_memory_says_so(world: &World, repo: &Repo) {
 
     gate.open();
 
-    pull.wait_showing(name, "interrupted", "ran out of memory");
+    // Under cgroups v2 the whole pod is killed, and under v1 only its largest process.
+    wait_until("the apply to end", || ["interrupted", "apply failed"].contains(&&*pull.status(name)));
+    wait_until("the summary to give the cause", || pull.summary().contains("ran out of memory"));
 }
 
 fn a_changed_config_is_rolled_out(world: &World, repo: &Repo, terrace: &mut Installation) {

@@ -39,7 +39,7 @@ impl<'a> PlanUnderRules<'a> {
         Self { changes: Some(changes), eligibility }
     }
 
-    pub fn guards_set_off<'g>(self, guards: &'g [Guard]) -> Vec<(&'g Guard, GuardMatch)> {
+    pub fn guards_set_off(self, guards: &[Guard]) -> Vec<(&Guard, GuardMatch)> {
         guards.iter().filter_map(|guard| Some((guard, guard.check(self.changes?)?))).collect()
     }
 

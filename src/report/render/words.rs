@@ -336,6 +336,11 @@ fn place_of(rule: &ApprovalRule) -> String {
     }
 }
 
+/// Such as "from `@acme/sre` and `@acme/dev`".
+pub fn from_whom(missing: &[MissingApproval]) -> String {
+    format!("from {}", list(missing_approvers(missing).into_iter().map(|(who, _)| who), "and"))
+}
+
 /// Who still has to approve, each with the rules that say so. What one approval satisfies is one item, so that it does
 /// not read as two.
 fn missing_approvers(missing: &[MissingApproval]) -> Vec<(String, Vec<&MissingApproval>)> {
@@ -361,12 +366,18 @@ fn missing_approvers(missing: &[MissingApproval]) -> Vec<(String, Vec<&MissingAp
 
 /// Who still has to approve, and why.
 pub fn needs(missing: &[MissingApproval]) -> Vec<String> {
+    needs_with_approvers(missing).into_iter().map(|(_, text)| text).collect()
+}
+
+pub fn needs_with_approvers(missing: &[MissingApproval]) -> Vec<(&Approver, String)> {
     let reason = |need: &MissingApproval| {
         let earlier = if need.earlier { ", as it was before the merge changed the rules" } else { "" };
         format!("{}{earlier}", approval_rule(&need.rule))
     };
-    let item = |(who, needs): (String, Vec<_>)| format!("{who} ({})", list(needs.into_iter().map(reason), "and"));
-    missing_approvers(missing).into_iter().map(item).collect()
+    let items = missing_approvers(missing).into_iter().filter_map(|(who, needs)| {
+        Some((&needs.first()?.from, format!("{who} ({})", list(needs.into_iter().map(reason), "and"))))
+    });
+    items.collect()
 }
 
 /// A few words that follow `ready` or `waiting`.
@@ -513,9 +524,7 @@ pub fn status_note(row: &Row) -> String {
         list(items, "and")
     };
     match row.status {
-        Status::NeedsApproval if !row.missing.is_empty() => {
-            format!("from {}", list(missing_approvers(&row.missing).into_iter().map(|(who, _)| who), "and"))
-        }
+        Status::NeedsApproval if !row.missing.is_empty() => from_whom(&row.missing),
         Status::Blocked => distinct(row.blockers.iter().map(|blocker| blocked(blocker, row.stopped_by)).collect()),
         Status::Queued if row.awaits.is_some() => row.awaits.as_ref().map(awaits).unwrap_or_default(),
         Status::Ready | Status::Waiting | Status::Applying => row.awaits.as_ref().map(awaits).unwrap_or_default(),

@@ -154,10 +154,13 @@ fn summary(event: AuditEvent) -> String {
         AuditEvent::Planned { plan_id, counts, .. } => {
             format!("plan {plan_id}: +{} ~{} -{}", counts.add, counts.change, counts.destroy)
         }
-        AuditEvent::ApplyStarted { plan_id, commit, approvals, .. } => {
+        AuditEvent::ApplyStarted { plan_id, commit, approvals, routine, .. } => {
             let by: Vec<_> = approvals.iter().map(|approval| approval.by.login.as_str()).collect();
-            let by =
-                if by.is_empty() { "with no approval".to_owned() } else { format!("approved by {}", by.join(", ")) };
+            let by = match (by.is_empty(), routine.is_empty()) {
+                (false, _) => format!("approved by {}", by.join(", ")),
+                (true, false) => format!("with no approval, as routine by {{ {} }}", routine.join(" } and { ")),
+                (true, true) => "with no approval".to_owned(),
+            };
             format!("plan {plan_id} of commit {commit:.7}, {by}", commit = commit.as_str())
         }
         AuditEvent::ApplyEnded { result } => result,

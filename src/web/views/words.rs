@@ -47,13 +47,14 @@ impl Progress {
         let (server, rows) = (&scope.server, std::slice::from_ref(row));
         let run_url = |run| server.run_url(run);
         let context = Context { repo: &scope.repo.full_name, dashboard: &server.public_url, run_url: &run_url };
-        let missing_approvals = row.missing.iter().map(|missing| MissingApproval {
-            from: match &missing.from {
-                Approver::OneOf(owners) => owners.iter().map(ToString::to_string).collect(),
-                Approver::Writers(_) => Vec::new(),
-            },
-            text: Markdown(words::need(missing)),
-        });
+        let missing_approvals =
+            words::needs_with_approvers(&row.missing).into_iter().map(|(from, text)| MissingApproval {
+                from: match from {
+                    Approver::OneOf(owners) => owners.iter().map(ToString::to_string).collect(),
+                    Approver::Writers(_) => Vec::new(),
+                },
+                text: Markdown(text),
+            });
         Some(Self {
             status: row.status.to_string(),
             detail: of_row(report, row),
@@ -77,8 +78,9 @@ pub(super) fn of_stop(stop: &Stop) -> Markdown {
 }
 
 pub(super) fn of_edit(edit: &EditReview) -> Markdown {
-    let approvers = edit.missing.iter().map(|missing| format!("from {}", words::approver(&missing.from)));
-    Markdown(approvers.chain(edit.blockers.iter().map(words::blocked)).collect::<Vec<_>>().join(", "))
+    let approvers = (!edit.missing.is_empty()).then(|| words::from_whom(&edit.missing));
+    let blockers = edit.blockers.iter().map(|blocker| words::blocked(blocker, None));
+    Markdown(approvers.into_iter().chain(blockers).collect::<Vec<_>>().join(", "))
 }
 
 /// A change that is no pull request has the title of its issue, whether or not that had to be opened.

@@ -112,6 +112,7 @@ pub enum Task {
 }
 
 #[derive(Clone, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each run")]
 pub enum RunStage {
     Queued,
     Running,
