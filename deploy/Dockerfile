@@ -13,7 +13,7 @@ COPY deploy/image-tools.txt /image-tools.txt
 # Runs may read /usr, so the tools find their libraries there from inside the sandbox.
 RUN micromamba create --yes --prefix /usr/local/tools --override-channels --channel conda-forge --file /image-tools.txt
 
-# conda-forge's Terragrunt calls itself `latest`, and so meets no pin and no `terragrunt_version_constraint`.
+# conda-forge's Terragrunt calls itself `latest`, so Terrace could not check it against a required version.
 FROM buildpack-deps:trixie-curl AS terragrunt
 ARG TARGETARCH
 ARG TERRAGRUNT_VERSION=1.0.6

@@ -49,6 +49,13 @@ groups:
         annotations:
           summary: A run has waited for 15 minutes. Add workers, or raise TERRACE_CONCURRENCY.
 
+      - alert: TerracePoolQueueSlow
+        expr: max by (pool) (terrace_pool_queue_age_seconds) > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A run has waited for 15 minutes for the pool {{ $labels.pool }}. Start its runners, or add some.
+
       - alert: TerraceWorkStuck
         expr: max(terrace_deliveries_age_seconds) > 300 or max(terrace_tasks_failing) > 0
         for: 15m

@@ -9,6 +9,7 @@ use super::{
     output::{print, without_controls},
 };
 use crate::{
+    common::text::count,
     git::WorkingTree,
     layers::{Config, Problem},
 };
@@ -53,7 +54,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     ensure!(
         !args.strict || troubled == 0,
-        "{troubled} of {} layers cannot be planned or applied as found",
+        "{troubled} of {} layers have warnings (see above), which --strict treats as errors",
         catalog.layers().len()
     );
 
@@ -61,7 +62,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(_) => ".terrace.yml is valid",
         None => "There is no .terrace.yml, so the defaults apply",
     };
-    let count = catalog.layers().len();
-    print(format!("{verdict}. Found {count} {}.\n", if count == 1 { "layer" } else { "layers" }))?;
+    print(format!("{verdict}. Found {}.\n", count(catalog.layers().len(), "layer")))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,19 +1,24 @@
 //! `terrace find`: says which layer manages a resource, from the server's database.
 
-use std::process::ExitCode;
+use std::{collections::HashMap, process::ExitCode};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::output::{self, print};
 use crate::{
+    common::{ids::ChangeId, text::count},
+    report::title_of,
     server::Database,
     settings::Storage,
     store::{
         self,
+        history::{self, ChangeLabel},
         resources::{self, CloudIds, Found, Gaps, LARGEST_PAGE, LastChange, Matches, Query, Readable, Window},
     },
 };
+
+type Labels = HashMap<ChangeId, ChangeLabel>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,37 +49,45 @@ pub async fn run(Args { query, json, limit, offset, storage }: Args) -> Result<E
     let Gaps { without_backup, unread } = resources::gaps(&database.pool, &repos).await?;
     let Matches { items, has_more } =
         resources::search(&database.pool, &readable, &query, Window { offset, limit }).await?;
+    let changes = Vec::from_iter(items.iter().flat_map(|found| &found.last_change).map(|change| change.id));
+    let labels = history::labels(&database.pool, &changes).await?;
 
     if json {
-        let document = json!({"items": Vec::from_iter(items.iter().map(as_json)), "has_more": has_more});
+        let document =
+            json!({"items": Vec::from_iter(items.iter().map(|found| as_json(found, &labels))), "has_more": has_more});
         print(serde_json::to_string_pretty(&document)? + "\n")?;
     } else if items.is_empty() {
         eprintln!("No resource matches.");
     } else {
-        print(table(&items))?;
+        print(table(&items, &labels))?;
     }
     if has_more {
         eprintln!("note: more resources match; narrow the search, or add --offset {}", offset.saturating_add(limit));
     }
     if unread > 0 {
-        let layers = count_layers(unread);
+        let layers = count(unread as usize, "layer");
         eprintln!(
             "note: the newest state backup of {layers} has not been read yet; if this lasts, see the workers' log"
         );
     }
     if items.is_empty() && without_backup > 0 {
-        let layers = count_layers(without_backup);
+        let layers = count(without_backup as usize, "layer");
         eprintln!("note: {layers} could not be searched; a layer's resources are known once Terrace has applied it");
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn count_layers(count: i64) -> String {
-    format!("{count} layer{}", if count == 1 { "" } else { "s" })
-}
-
-fn as_json(found: &Found) -> Value {
-    let change = |change: &LastChange| json!({"kind": change.kind, "number": change.number, "applied_at": change.at});
+fn as_json(found: &Found, labels: &Labels) -> Value {
+    let change = |change: &LastChange| {
+        let label = labels.get(&change.id);
+        json!({
+            "kind": change.kind,
+            "number": change.number,
+            "title": label.map(title_of),
+            "author": label.and_then(ChangeLabel::author),
+            "applied_at": change.at,
+        })
+    };
     json!({
         "repository": found.repository,
         "layer": found.layer,
@@ -90,7 +103,7 @@ fn as_json(found: &Found) -> Value {
     })
 }
 
-fn table(items: &[Found]) -> String {
+fn table(items: &[Found], labels: &Labels) -> String {
     let rows = items.iter().map(|found| {
         let note = match found {
             Found { is_retired: true, .. } => "Terrace no longer manages this state",
@@ -102,14 +115,19 @@ fn table(items: &[Found]) -> String {
             found.layer.clone(),
             found.address.clone(),
             found.cloud_id.clone().unwrap_or_default(),
-            found.last_change.as_ref().map_or("not known".to_owned(), describe),
+            found
+                .last_change
+                .as_ref()
+                .map_or("not known".to_owned(), |change| describe(change, labels.get(&change.id))),
             note.to_owned(),
         ]
     });
     output::table(["REPOSITORY", "LAYER", "ADDRESS", "ID", "LAST CHANGE", "NOTE"], rows).concat()
 }
 
-fn describe(change: &LastChange) -> String {
+fn describe(change: &LastChange, label: Option<&ChangeLabel>) -> String {
     let name = change.number.map_or_else(|| change.kind.replace('_', " "), |number| format!("#{number}"));
-    format!("{name} on {}", change.at.format("%Y-%m-%d"))
+    let author = label.and_then(ChangeLabel::author).map(|author| format!(" by {author}")).unwrap_or_default();
+    let title = label.map(|label| format!(": {}", title_of(label))).unwrap_or_default();
+    format!("{name}{author} on {}{title}", change.at.format("%Y-%m-%d"))
 }

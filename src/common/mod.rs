@@ -8,3 +8,4 @@ pub(crate) mod panics;
 pub(crate) mod programs;
 pub mod secrets;
 pub(crate) mod slots;
+pub(crate) mod text;

@@ -13,9 +13,11 @@ use super::{
     Catalog, Config, Engine, Fault, Layer, Problem, ServerRules, Tree, Unread,
     checkout::Checkouts,
     environments,
-    eval::{Evaluator, Findings, UNIT_FILES},
+    eval::{Evaluator, Findings},
     evidence::{Declared, Finder, Surroundings},
-    lints, nearest, order, path, relations,
+    lints,
+    module::has_unit_file,
+    nearest, order, path, relations,
     roots::{self, Root},
     ruling::{self, Ruling},
     sources::{Detail, Sources},
@@ -190,8 +192,7 @@ fn listed_layers(tree: &Tree, config: &Config, roots: &BTreeMap<String, Root>, n
             notes.push(format!(".terrace.yml lists a layer in `{dir}`, but there is no such folder{hint}"));
             continue;
         }
-        let has_unit_file = || UNIT_FILES.iter().any(|name| tree.get(&path::child(dir, name)).is_some());
-        let is_unit = roots.get(dir).map_or_else(has_unit_file, |root| *root == Root::TerragruntUnit);
+        let is_unit = roots.get(dir).map_or_else(|| has_unit_file(tree, dir), |root| *root == Root::TerragruntUnit);
         let environment = entry.environment.as_ref().map(|name| name.0.0.as_str());
         let mut layer = Layer::new(entry.name().into(), dir, environment.or(environments::from_path(dir)));
         layer.order = environments::order(dir);

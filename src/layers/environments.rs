@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Tree, eval::UNIT_FILES, module, path};
+use super::{Tree, module, path};
 
 /// The var file that goes before those of all environments.
 const COMMON: &str = "common";
@@ -42,9 +42,7 @@ pub fn find(tree: &Tree, root: &str) -> BTreeMap<String, Vec<String>> {
             }
             let inside = names_in(tree, root, &entry);
             // A folder with code of its own reads its `terraform.tfvars` itself.
-            if !inside.iter().any(|name| module::code_file(name).is_some() || UNIT_FILES.contains(name))
-                && !is_example(name)
-            {
+            if !inside.iter().any(|name| module::is_code_or_unit_file(name)) && !is_example(name) {
                 for file in inside.into_iter().filter(|file| var_file_stem(file) == Some("terraform")) {
                     found.entry(name.to_owned()).or_default().push(format!("{entry}/{file}"));
                 }

@@ -1,7 +1,11 @@
 //! Defines a layer, the thing that Terrace plans and applies: one Terraform state, with the root module, settings and
 //! rules that go with it. A `Layer` describes it at one commit, and all layers of that commit make up a catalog.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +41,8 @@ pub struct Layer {
     pub after: Vec<LayerName>,
     /// The layers whose state or outputs this layer reads. Layers that read each other in a circle are not in `after`.
     pub reads: Vec<LayerName>,
+    /// The names of those layers' sensitive outputs, which `terraform_remote_state` passes on unmarked.
+    pub sensitive_reads: BTreeSet<String>,
     /// The states that the layer reads by their full address, and that belong to no layer of this tree.
     #[serde(skip)]
     pub(super) unmatched_reads: Vec<StateKey>,
@@ -111,6 +117,7 @@ impl Layer {
             order: None,
             after: Vec::new(),
             reads: Vec::new(),
+            sensitive_reads: BTreeSet::new(),
             unmatched_reads: Vec::new(),
             settings: RunSettings::default(),
             rules: Rules::default(),

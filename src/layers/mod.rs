@@ -57,7 +57,7 @@ pub use guards::{ChangeAction, ChangePattern, Guard, GuardMatch, routine_entries
 pub use inputs::Inputs;
 pub use layer::{Fault, Layer};
 pub use limit::Limit;
-pub use module::is_automatic_var_file;
+pub use module::{is_automatic_var_file, is_test_file};
 pub use problem::Problem;
 pub use rule_files::{owner_files, rule_files};
 pub use rules::*;

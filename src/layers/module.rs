@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Engine,
+    Engine, Tree,
     hcl::{Attribute, Block, Expr, Format, ParseProblem, Source},
     path,
 };
@@ -49,6 +49,20 @@ impl Backend<'_> {
     pub fn has_several_workspaces(&self) -> bool {
         self.settings.get("workspaces").is_some() && !self.names_workspace()
     }
+}
+
+pub const UNIT_FILES: [&str; 2] = ["terragrunt.hcl", "terragrunt.hcl.json"];
+
+pub fn has_unit_file(tree: &Tree, dir: &str) -> bool {
+    UNIT_FILES.iter().any(|name| tree.get(&path::child(dir, name)).is_some())
+}
+
+pub fn is_code_or_unit_file(name: &str) -> bool {
+    code_file(name).is_some() || UNIT_FILES.contains(&name)
+}
+
+pub fn is_test_file(name: &str) -> bool {
+    [".tftest.hcl", ".tftest.json", ".tofutest.hcl", ".tofutest.json"].iter().any(|ending| name.ends_with(ending))
 }
 
 /// A code file's name without its extensions, and whether only OpenTofu reads it.

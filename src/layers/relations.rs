@@ -105,6 +105,9 @@ pub fn link(
     for (index, (mut reads, unmatched_reads, units, notes)) in links.into_iter().enumerate() {
         reads.remove(&index);
         layers[index].reads = reads.iter().map(|other| layers[*other].name.clone()).collect();
+        let sensitive_reads = reads.iter().flat_map(|other| &findings[*other].sensitive_outputs);
+        layers[index].sensitive_reads = sensitive_reads.cloned().collect();
+        budget.spend(layers[index].sensitive_reads.len())?;
         layers[index].unmatched_reads = unmatched_reads;
         layers[index].notes.extend(notes.into_iter().take(50));
         reads.extend(units.iter().filter(|unit| **unit != index));

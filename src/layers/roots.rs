@@ -10,9 +10,9 @@ use super::{
     Config, DiscoveryError, Kind, RunSettings,
     discover::Budget,
     environments,
-    eval::{Evaluator, UNIT_FILES, WILDCARD, may_equal},
+    eval::{Evaluator, WILDCARD, may_equal},
     hcl::Expr,
-    module::{self, Module},
+    module::{self, Module, UNIT_FILES},
     path,
     sources::Sources,
 };

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     BackendEnv, DiscoveryError, Engine, Layer, RunSettings,
     discover::Budget,
-    eval::{Evaluator, Exclusion, Findings, UNIT_FILES, UnitOptions},
-    path,
+    eval::{Evaluator, Exclusion, Findings, UnitOptions},
+    module::has_unit_file,
     sources::Sources,
 };
 use crate::common::ids::LayerName;
@@ -56,8 +56,7 @@ pub fn other_dependencies(
     for (layer, found) in layers.iter().zip(findings) {
         let mut pending: Vec<_> = found.units.keys().cloned().collect();
         while let Some(dir) = pending.pop() {
-            let is_unit = UNIT_FILES.iter().any(|name| sources.tree.get(&path::child(&dir, name)).is_some());
-            if !is_unit || layer_dirs.contains(&dir) || others.contains_key(&dir) {
+            if !has_unit_file(sources.tree, &dir) || layer_dirs.contains(&dir) || others.contains_key(&dir) {
                 continue;
             }
             let settings = RunSettings {

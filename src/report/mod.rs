@@ -8,5 +8,6 @@ mod pace;
 pub mod public;
 mod publish;
 pub(crate) mod render;
+mod title;
 
-pub use self::{notify::notify, publish::publish, render::counts};
+pub use self::{notify::notify, publish::publish, render::counts, title::title_of};

@@ -109,7 +109,7 @@ pub fn read_state(json: &[u8], key: &[u8]) -> Result<Vec<Resource>, UnreadableSt
     if state.version != Some(STATE_FORMAT) {
         return Err(UnreadableState::UnknownFormat);
     }
-    let (secrets, mut masks) = (secrets_in_state(json), Masks::default());
+    let (secrets, mut masks) = (secrets_in_state(json, &Default::default()), Masks::default());
     masks.add(&secrets);
     // The masks leave out very short secrets.
     let whole_secrets: HashSet<&str> = secrets.iter().collect();

@@ -50,6 +50,7 @@ impl Runner {
         let toolchain = self.toolchain_for(workspace, setup).await?;
         let mut session =
             self.session(workspace, &layer.dir, &layer.settings, toolchain, credentials.clone(), stop.clone())?;
+        session.sensitive_reads.clone_from(&layer.sensitive_reads);
         session.mark_repository_root().await?;
         let prepare = async {
             session.generate_stack(layer).await?;

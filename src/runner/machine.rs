@@ -36,16 +36,20 @@ pub fn free_memory() -> Option<u64> {
     in_groups.into_iter().chain(of_meminfo("MemAvailable:")).min()
 }
 
+fn own_groups(controller: &str) -> Vec<PathBuf> {
+    groups_around(CONTROL_GROUPS.as_ref(), &read_text(OWN_GROUPS.as_ref()), controller)
+}
+
 /// The least that the machine and each control group around this process have in all, in bytes.
 pub fn total_memory() -> Option<u64> {
-    let groups = groups_around(CONTROL_GROUPS.as_ref(), &read_text(OWN_GROUPS.as_ref()), "memory");
+    let groups = own_groups("memory");
     let limits = groups.iter().flat_map(|group| [UNIFIED, LEGACY].map(|files| number(&group.join(files.limit))));
     limits.flatten().chain(of_meminfo("MemTotal:")).min()
 }
 
 /// How many processes and threads the machine and each control group around this process allow.
 pub fn most_processes() -> Option<u64> {
-    let groups = groups_around(CONTROL_GROUPS.as_ref(), &read_text(OWN_GROUPS.as_ref()), "pids");
+    let groups = own_groups("pids");
     let of_kernel = ["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"].map(PathBuf::from);
     let files = groups.iter().map(|group| group.join("pids.max")).chain(of_kernel);
     let of_user = field(&read_text("/proc/self/limits".as_ref()), "Max processes");
@@ -54,7 +58,7 @@ pub fn most_processes() -> Option<u64> {
 
 /// How many processes of this container the kernel has killed for lack of memory.
 pub fn memory_kills() -> Option<u64> {
-    let groups = groups_around(CONTROL_GROUPS.as_ref(), &read_text(OWN_GROUPS.as_ref()), "memory");
+    let groups = own_groups("memory");
     let mut files =
         groups.iter().flat_map(|group| ["memory.events", "memory.oom_control"].map(|name| group.join(name)));
     files.find_map(|file| field(&read_text(&file), "oom_kill "))

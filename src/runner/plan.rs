@@ -303,7 +303,7 @@ async fn seal(session: &Session<'_>, mode: Mode, file: Vec<u8>) -> Result<Sealed
         }
     };
     session.workspace.give(SEALED, &file).context("keeping the plan file")?;
-    let (plan, json) = match plan {
+    let (mut plan, json) = match plan {
         Some(plan) => (plan, None),
         None => {
             let json = show_json(session).await?;
@@ -317,6 +317,7 @@ async fn seal(session: &Session<'_>, mode: Mode, file: Vec<u8>) -> Result<Sealed
             (plan.context("reading the plan's JSON")?, Some(json))
         }
     };
+    plan.sensitive.add_remote_outputs(&session.sensitive_reads);
     session.workspace.output.hide(&plan.sensitive.secrets);
     session.mask_variables(&plan.variables).await;
     Ok(Sealed { file, plan, json })

@@ -2,7 +2,7 @@
 //! deadline. Every process of the run is started through it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::{OsStr, OsString},
     path::{Path, PathBuf},
     sync::Arc,
@@ -38,6 +38,8 @@ pub struct Session<'a> {
     /// Absolute, or relative to `dir`. A later one outranks an earlier one.
     pub(super) var_files: Vec<String>,
     pub(super) unit_arguments: UnitArguments,
+    /// As in [`crate::layers::Layer`]. Empty for an apply, whose saved plan has the secrets.
+    pub(super) sensitive_reads: BTreeSet<String>,
     pub(super) paths: Paths,
     pub(super) env: BTreeMap<OsString, OsString>,
     pub(super) sandbox: Option<Arc<Sandbox>>,
@@ -83,6 +85,7 @@ impl Runner {
             dialect,
             var_files: settings.var_files.clone(),
             unit_arguments: UnitArguments::default(),
+            sensitive_reads: BTreeSet::new(),
             paths: Paths::OfLayer,
             env: self.inherited.clone(),
             sandbox: self.sandbox.clone(),

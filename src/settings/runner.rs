@@ -29,7 +29,7 @@ impl RunnerSettings {
     pub fn token(&self) -> anyhow::Result<&SecretString> {
         let token =
             self.token.get().context("TERRACE_RUNNER_TOKEN is not set. Give it the token of this runner's pool")?;
-        check_token(token.expose_secret()).map_err(|fault| anyhow!("TERRACE_RUNNER_TOKEN cannot be right: {fault}"))?;
+        check_token(token.expose_secret()).map_err(|fault| anyhow!("TERRACE_RUNNER_TOKEN is not valid: {fault}"))?;
         Ok(token)
     }
 

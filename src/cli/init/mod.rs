@@ -10,6 +10,7 @@ use anyhow::{Context, ensure};
 use self::carry_over::CarriedOver;
 use super::output::{print, without_controls};
 use crate::{
+    common::text::count,
     git::WorkingTree,
     layers::{Catalog, Config, ServerRules},
 };
@@ -55,12 +56,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn write(catalog: &Catalog, config: &Config, carried: &CarriedOver) -> String {
-    let count = catalog.layers().len();
     let mut text = comment(
         "",
         &format!(
-            "Terrace's settings. It finds {count} {} without them, as `terrace layers` shows, so only the rest belongs here.",
-            if count == 1 { "layer" } else { "layers" }
+            "Terrace's settings. It finds {} without them, as `terrace layers` shows, so only the rest belongs here.",
+            count(catalog.layers().len(), "layer")
         ),
     );
     for file in &config.tool_files {

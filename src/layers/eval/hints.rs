@@ -11,7 +11,45 @@ use crate::layers::{
     path,
 };
 
+/// The texts that count as a file's name.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Named {
+    /// Those that start as only a path would.
+    ByPath,
+    ByPathOrName,
+}
+
 impl Evaluator<'_, '_> {
+    /// Follows the existing files that `value`, of the local, variable or argument `name`, names exactly. Terrace does
+    /// not evaluate every argument of every resource, so it would not see where such a value ends up.
+    pub(super) fn follow_named_files(&mut self, value: &Value, named: Named, name: &str, at: &Position) {
+        if PathHint::of(name) == PathHint::Unread || !self.spend(value.width()) {
+            return;
+        }
+        for option in value.options() {
+            match option {
+                Value::Text(text)
+                    if !text.contains(WILDCARD) && (named == Named::ByPathOrName || is_anchored(text)) =>
+                {
+                    for candidate in self.candidate_paths(text, &self.scopes[at.scope].bases) {
+                        if self.tree.resolve(&candidate).target.is_some_and(|file| self.tree.get(&file).is_some()) {
+                            self.follow(&candidate, &self.origin_at(&format!("`{name}`"), at));
+                        }
+                    }
+                }
+                Value::Group(group) => {
+                    for (key, item) in &group.entries {
+                        let is_unread = key.known().is_some_and(|key| PathHint::of(&key) == PathHint::Unread);
+                        if !is_unread {
+                            self.follow_named_files(item, named, name, at);
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
     /// Follows the paths in the arguments of a block, or in the entries of an object.
     pub(super) fn arguments(&mut self, arguments: &[(&str, &Expr)], at: &Position) {
         let mut bases = self.scopes[at.scope].bases.to_vec();

@@ -14,7 +14,7 @@ use crate::layers::{
     glob::Glob,
     hcl::{Expr, Format, PathHint},
     layer::CHECKS_RULE,
-    module::{Module, is_automatic_var_file, is_local_source},
+    module::{Module, is_automatic_var_file, is_local_source, is_test_file},
     path,
     state::Address,
 };
@@ -237,8 +237,7 @@ impl Evaluator<'_, '_> {
         let (tree, dir, why) = (self.tree, self.dir.clone(), with_origin("`test` check".into(), &None));
         let tests = path::join(&dir, folder).unwrap_or_default();
         self.follow_matches(&tests, &why, &|name| !name.ends_with(".md"));
-        let is_test = |file: &&str| [".tftest.", ".tofutest."].iter().any(|mark| path::name(file).contains(mark));
-        for file in tree.children(&dir).chain(tree.children(&tests)).filter(is_test) {
+        for file in tree.children(&dir).chain(tree.children(&tests)).filter(|file| is_test_file(file)) {
             self.follow(file, &why);
             let test = self.sources.file(file);
             let sources = test.of_kind("run").filter_map(|(_, run)| run.get("module")?.get("source")?.text());

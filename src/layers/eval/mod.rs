@@ -30,7 +30,6 @@ use std::{
 
 pub use choices::Choices;
 pub use stack::{Component, GENERATED, STACK_FILE};
-pub use terragrunt::UNIT_FILES;
 pub use unit_options::{Exclusion, UnitOptions};
 pub use value::{Value, WILDCARD, may_equal};
 
@@ -122,6 +121,8 @@ pub struct Findings {
     /// Where the layer's state is. None if there is no backend.
     pub address: Option<Address>,
     pub reads: Vec<StateRead>,
+    /// The names of the root module's outputs that are `sensitive`.
+    pub sensitive_outputs: BTreeSet<String>,
     /// The folders of the Terragrunt units that the layer depends on, and for each whether the layer reads its outputs.
     pub units: BTreeMap<String, bool>,
     /// Remarks for the user, which block nothing.

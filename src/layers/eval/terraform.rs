@@ -5,7 +5,9 @@
 //! of the layer, and `why` is the chain of reasons that is kept with the input. `spend` counts work against the layer's
 //! limit, and returns false once the limit is passed. A unit is a folder that Terragrunt runs.
 
-use super::{Evaluator, Position, ScopeKind, StateRead, UnitSource, Value, WILDCARD, value::Shape, with_origin};
+use super::{
+    Evaluator, Position, ScopeKind, StateRead, UnitSource, Value, WILDCARD, hints::Named, value::Shape, with_origin,
+};
 use crate::layers::{
     Fault, Limit, RemoteModule,
     hcl::{Block, Expr},
@@ -32,12 +34,15 @@ impl Evaluator<'_, '_> {
             let at = Position::new(scope, file);
             match (block.kind.as_str(), block.label()) {
                 ("module", _) => self.visit_call(index, block, &at),
-                ("locals", _) => block
-                    .attributes
-                    .iter()
-                    .filter(|local| local.reads)
-                    .for_each(|local| drop(self.local(scope, &local.name))),
-                ("terraform" | "language" | "variable" | "output", _) => self.evaluate_reads(block, &at),
+                ("locals", _) => {
+                    for local in block.attributes.iter().filter(|local| local.value.may_name_file()) {
+                        let value = self.local(scope, &local.name);
+                        self.follow_named_files(&value, Named::ByPath, &local.name, &at);
+                    }
+                }
+                ("variable", _) => self.visit_variable(block, &at),
+                ("output", _) => self.visit_output(block, &at),
+                ("terraform" | "language", _) => self.evaluate_reads(block, &at),
                 ("data", "terraform_remote_state" | "tfe_outputs") => self.state_read(block, &at),
                 ("data", "local_file" | "local_sensitive_file") => {
                     let at = self.inside_block(block, at);
@@ -57,6 +62,24 @@ impl Evaluator<'_, '_> {
         // No variable had a say in what this module reads, so further calls of the module can be skipped.
         if !self.scopes[scope].used_arguments && matches!(self.scopes[scope].kind, ScopeKind::Called { .. }) {
             self.independent_modules.insert(module.dir.clone());
+        }
+    }
+
+    fn visit_variable(&mut self, block: &Block, at: &Position) {
+        self.evaluate_reads(block, at);
+        let value = match (&self.scopes[at.scope].kind, block.get("default")) {
+            (ScopeKind::Root(_), _) => self.variable(at.scope, block.label()),
+            (_, Some(default)) if default.may_name_file() => self.eval(default, at),
+            _ => return,
+        };
+        self.follow_named_files(&value, Named::ByPath, block.label(), at);
+    }
+
+    fn visit_output(&mut self, block: &Block, at: &Position) {
+        self.evaluate_reads(block, at);
+        let is_sensitive = block.get("sensitive").is_some_and(|flag| flag.text() != Some("false"));
+        if is_sensitive && matches!(self.scopes[at.scope].kind, ScopeKind::Root(_)) {
+            self.findings.sensitive_outputs.insert(block.label().to_owned());
         }
     }
 
@@ -105,7 +128,13 @@ impl Evaluator<'_, '_> {
     /// dependency, and since its code cannot be seen, its arguments are searched for strings that look like paths.
     fn visit_call(&mut self, index: usize, block: &Block, at: &Position) {
         self.evaluate_reads(block, at);
+        let given = Vec::from_iter(block.attributes.iter().filter(|attribute| attribute.name != "source"));
         if let Some(called) = self.called(at.scope, index) {
+            for argument in given.iter().filter(|argument| argument.value.may_name_file()) {
+                let at = self.inside_block(block, at.clone());
+                let value = self.eval(&argument.value, &at);
+                self.follow_named_files(&value, Named::ByPath, &argument.name, &at);
+            }
             if !self.independent_modules.contains(&self.scopes[called].module.dir) {
                 self.visit(called);
             }
@@ -116,9 +145,12 @@ impl Evaluator<'_, '_> {
         };
         let constraint = self.attribute(block, "version", at).known().map(|version| version.to_string());
         self.findings.dependencies.modules.insert(RemoteModule { source: source.to_string(), constraint });
-        let given = block.attributes.iter().filter(|attribute| attribute.name != "source");
         let at = self.inside_block(block, at.clone());
-        self.arguments(&Vec::from_iter(given.map(|attribute| (&*attribute.name, &attribute.value))), &at);
+        self.arguments(&Vec::from_iter(given.iter().map(|attribute| (&*attribute.name, &attribute.value))), &at);
+        for argument in given {
+            let value = self.eval(&argument.value, &at);
+            self.follow_named_files(&value, Named::ByPathOrName, &argument.name, &at);
+        }
     }
 
     /// The scope of the module that the block at `index` of scope `caller` calls, made on first use. None if the source

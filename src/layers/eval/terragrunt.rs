@@ -11,11 +11,10 @@ use super::{Evaluator, OriginChain, Position, ScopeKind, Value, WILDCARD, absolu
 use crate::layers::{
     Fault,
     hcl::{Block, Expr, ParseProblem, PathHint, TOP},
+    module::UNIT_FILES,
     parameters::has_parameter,
     path,
 };
-
-pub const UNIT_FILES: [&str; 2] = ["terragrunt.hcl", "terragrunt.hcl.json"];
 
 /// Terragrunt's functions give different answers depending on how a file came to be read.
 #[derive(Clone)]

@@ -9,8 +9,9 @@ use std::{
 use super::tools::{self, ExtraInputs, Project, Told};
 use crate::layers::{
     Config, DiscoveryError, Tree,
-    eval::{Findings, UNIT_FILES},
+    eval::Findings,
     layer::Origin,
+    module::has_unit_file,
     order::{self, Edges},
     path,
     roots::Root,
@@ -105,7 +106,7 @@ impl Declared {
 }
 
 fn add_root(dir: &str, tree: &Tree, roots: &mut BTreeMap<String, Root>) {
-    let is_unit = UNIT_FILES.iter().any(|name| tree.get(&path::child(dir, name)).is_some());
+    let is_unit = has_unit_file(tree, dir);
     // A Terragrunt file above units is what they include, and the project runs all of them.
     let prefix = path::child(dir, "");
     let has_roots_below = roots.range(prefix.clone()..).next().is_some_and(|(root, _)| root.starts_with(&prefix));

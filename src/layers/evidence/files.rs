@@ -15,7 +15,7 @@ use super::{
     root_module::{self, Keys, RootModule},
     surroundings::Surroundings,
 };
-use crate::layers::{Kind, backend_keys, environments, eval::UNIT_FILES, module, path, sources::Sources};
+use crate::layers::{Kind, backend_keys, environments, module, path, sources::Sources};
 
 /// More files than this above the same roots are not there to be shared by all of them.
 const MAX_SHARED: usize = 100;
@@ -120,9 +120,7 @@ impl Extension {
     fn of(file: &str) -> Self {
         let name = path::name(file);
         match name.rsplit_once('.').map(|(_, extension)| extension) {
-            _ if name.starts_with('.') || UNIT_FILES.contains(&name) || module::code_file(name).is_some() => {
-                Self::OtherFormat
-            }
+            _ if name.starts_with('.') || module::is_code_or_unit_file(name) => Self::OtherFormat,
             Some("hcl") if name.contains(".pkr.") || name.contains("test.") || name.contains(".tm.") => {
                 Self::OtherFormat
             }

@@ -6,7 +6,6 @@ use std::collections::HashSet;
 use super::label::{self, Label};
 use crate::layers::{
     Config, Tree,
-    eval::UNIT_FILES,
     module::{self, is_automatic_var_file},
     path,
     roots::DOWNLOADED,
@@ -28,8 +27,10 @@ pub struct Surroundings<'a> {
 
 impl<'a> Surroundings<'a> {
     pub fn new(tree: &'a Tree, config: &'a Config, roots: impl Iterator<Item = &'a str>) -> Self {
-        let is_code = |name: &str| module::code_file(name).is_some() || UNIT_FILES.contains(&name);
-        let code = tree.iter().filter(|(file, _)| is_code(path::name(file))).map(|(file, _)| path::parent(file));
+        let code = tree
+            .iter()
+            .filter(|(file, _)| module::is_code_or_unit_file(path::name(file)))
+            .map(|(file, _)| path::parent(file));
         let roots = HashSet::from_iter(roots);
         let above_roots = roots.iter().flat_map(|dir| path::upwards(dir).skip(1)).collect();
         Self { tree, config, code: code.collect(), roots, above_roots }

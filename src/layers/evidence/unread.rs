@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{label, surroundings::Surroundings, yaml::quoted};
-use crate::layers::{Layer, Tree, environments, eval::UNIT_FILES, module, path};
+use crate::layers::{Layer, Tree, environments, module, path};
 
 /// Examples, tests and ignored folders are left out.
 #[derive(Clone, Debug, Default)]
@@ -61,7 +61,7 @@ impl Unread {
         let mut unread = Self::default();
         for (file, _) in tree.iter().filter(|(file, _)| !read.contains(&***file)) {
             let name = path::name(file);
-            let is_code = module::code_file(name).is_some() || UNIT_FILES.contains(&name);
+            let is_code = module::is_code_or_unit_file(name);
             let is_backend = environments::is_backend_config(file) || is_named_like_backend_file(name);
             if !(is_code || is_backend || environments::holds_values(file)) || surroundings.is_exempt(file) {
                 continue;

@@ -75,21 +75,27 @@ fn is_loop(name: &str) -> bool {
     matches!(name, "for_each" | "iterator")
 }
 
+impl Expr {
+    /// Whether a part of the expression reads a file, or starts a path.
+    pub fn may_name_file(&self) -> bool {
+        self.contains(&|part| match part {
+            Expr::Call(call) => is_file_function(&call.name),
+            Expr::Name(name) => name == "path",
+            Expr::Text(text) => text.starts_with("./") || text.starts_with("../"),
+            _ => false,
+        })
+    }
+}
+
 /// Whether the argument `name` may lead to a file. Also drops the parts of an object or a list that cannot.
 fn matters(name: &str, value: &mut Expr) -> bool {
-    let may_lead_to_file = |part: &Expr| match part {
-        Expr::Call(call) => is_file_function(&call.name),
-        Expr::Name(name) => name == "path",
-        Expr::Text(text) => text.starts_with("./") || text.starts_with("../"),
-        _ => false,
-    };
     match (PathHint::of(name), value) {
         (PathHint::None, Expr::Object(entries)) => {
             let is_kept_loop = |key: &Expr| key.text().is_some_and(is_loop);
             entries.retain_mut(|(key, value)| {
-                is_kept_loop(key) || key.contains(&may_lead_to_file) || matters(key.text().unwrap_or_default(), value)
+                is_kept_loop(key) || key.may_name_file() || matters(key.text().unwrap_or_default(), value)
             });
-            entries.iter().any(|(key, value)| !is_kept_loop(key) || value.contains(&may_lead_to_file))
+            entries.iter().any(|(key, value)| !is_kept_loop(key) || value.may_name_file())
         }
         (PathHint::None, Expr::List(items)) => {
             items.retain_mut(|item| matters(name, item));
@@ -100,8 +106,8 @@ fn matters(name: &str, value: &mut Expr) -> bool {
         (PathHint::None, Expr::Steps(_, steps)) if steps.len() == 1 && matches!(name, "repository" | "credentials") => {
             true
         }
-        (PathHint::None, value) => value.contains(&may_lead_to_file),
-        (PathHint::Unread, value) if name == "description" || name == "depends_on" => value.contains(&may_lead_to_file),
+        (PathHint::None, value) => value.may_name_file(),
+        (PathHint::Unread, value) if name == "description" || name == "depends_on" => value.may_name_file(),
         _ => true,
     }
 }

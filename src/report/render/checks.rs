@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use super::{
     Context, edits, go_ahead, losses,
-    markdown::{clip, code, count, sentence},
+    markdown::{clip, code, sentence},
     section, steps, table, words,
 };
 use crate::{
-    common::ids::IssueNumber,
+    common::{ids::IssueNumber, text::count},
     layers::Config,
     policy::{Blocker, CheckState, Checks, Report, Row, Stage, Status, Stop},
     run::{CheckResult, Counts, Failure, Finding, Level},

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use super::{
     Context,
-    markdown::{code, codes, count, lines_within, list, mention, person, sentence},
+    markdown::{code, codes, lines_within, list, mention, person, sentence},
     section, steps, words,
 };
 use crate::{
-    common::ids::LayerName,
+    common::{ids::LayerName, text::count},
     owners::Owner,
     policy::{Action, Approver, DeploymentState, EndedApply, Row, Stage, Status},
     run::{Cause, Outcome},

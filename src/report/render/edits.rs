@@ -49,16 +49,18 @@ pub fn section(edit: &EditReview) -> String {
             )
         }
         EditDetails::UnreadValues(unread) => format!(
-            "**No layer reads {files}**, so Terrace has planned nothing for that. To change this, add the entry below to \
-             `.terrace.yml`. Entries replace all that Terrace finds in their folder, so list its other layers too.\n\n{}",
+            "**No layer reads {files}**, so Terrace has planned nothing for that. To have it planned, add the entry \
+             below to `.terrace.yml`. Once a folder has an entry, Terrace no longer finds its layers by itself, so list \
+             the others too.\n\n{}",
             entries(unread)
         ),
     };
     let needs = words::needs(&edit.missing).into_iter().map(|need| format!("- **Needs:** {need}"));
     let approvers = list(edit.approved_by.iter().map(|login| person(login)), "and");
     let approved = (!approvers.is_empty()).then(|| format!("- **Approved by:** {approvers}"));
-    let waits = (edit.status == EditStatus::AwaitsPusher)
-        .then(|| "- **Waits** for GitHub to report who pushed, since they cannot approve".to_owned());
+    let waits = (edit.status == EditStatus::AwaitsPusher).then(|| {
+        "- **Waits** for GitHub to report who pushed, because that person's approval does not count".to_owned()
+    });
     format!("{details}{}\n", lines_within(needs.chain(approved).chain(waits), ROOM_FOR_APPROVALS))
 }
 

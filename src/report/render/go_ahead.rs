@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    markdown::{code, codes, count, sentence, size},
+    markdown::{code, codes, sentence, size},
     words::{Advice, advice},
 };
 use crate::{
@@ -39,13 +39,12 @@ pub fn list(rows: &[Row]) -> PowerList {
         return list;
     }
     list.text +=
-        "**New powers.** To plan this, Terrace would run, read or reach something that the default branch does not:\n";
+        "**New access.** To plan this, Terrace would run, read or reach something that the default branch does not:\n";
     let mut left = ROOM;
     for (shown, (power, layers)) in grouped.values().enumerate() {
         let line = line(power, layers);
         let Some(rest) = left.checked_sub(size(&line)) else {
-            let more = count(grouped.len() - shown, "more power");
-            list.text += &format!("- {more}, shown once these have their go-ahead\n");
+            list.text += &format!("- {} more, shown once these have their go-ahead\n", grouped.len() - shown);
             break;
         };
         left = rest;
@@ -71,7 +70,7 @@ fn line(power: &Power, layers: &[LayerName]) -> String {
 
 pub fn unblock() -> Advice {
     advice(
-        "Read the new powers, then give the go-ahead",
+        "Check what this code would run or access, then give the go-ahead",
         "Planning this code could run a program, read a file or reach a host that is new, so nothing has run yet. To \
          allow it, comment `terrace plan` or approve in a review. That takes someone with write access who neither opened \
          this change nor pushed that code. The plan itself still needs its approval.",
@@ -82,12 +81,12 @@ pub fn unblock() -> Advice {
 pub fn refusal(why: NoGoAhead) -> &'static str {
     match why {
         NoGoAhead::OwnPower => {
-            "you opened this change or pushed its new powers, so you cannot give their go-ahead. Ask someone else with write access to \
-             read them in the summary and comment `terrace plan`."
+            "you opened this change or pushed this code, so you cannot give the go-ahead to plan it. Ask someone else \
+             with write access to read the summary and comment `terrace plan`."
         }
         NoGoAhead::TooEarly => {
-            "your comment came before the summary showed the new powers, so it is no go-ahead. Read them, then comment \
-             `terrace plan` again."
+            "your comment came before the summary listed what this code would run or access, so it is no go-ahead. \
+             Read the list, then comment `terrace plan` again."
         }
         NoGoAhead::PusherUnknown => {
             "GitHub has not yet reported who pushed this code, and that person cannot give the go-ahead. Comment \

@@ -1,8 +1,9 @@
 //! Writes the summary's warning about losses, which are the resources that the plans would destroy or replace. Each row
 //! is one layer.
 
-use super::markdown::{code, count, lines_within, list, size};
+use super::markdown::{code, lines_within, list, size};
 use crate::{
+    common::text::count,
     policy::{Blocker, Row},
     run::{Loss, LossKind},
 };

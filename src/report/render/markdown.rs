@@ -143,11 +143,6 @@ pub fn codes<T: std::ops::Deref<Target = str>>(items: &[T]) -> String {
     list(items.iter().map(|item| code(item)), "and")
 }
 
-/// The number with its noun, as in `1 layer` or `2 layers`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// As many of the lines as fit in `room` characters, and then a list item that counts the rest.
 pub fn lines_within(lines: impl IntoIterator<Item = String>, room: usize) -> String {
     let (mut lines, mut text) = (lines.into_iter(), String::new());

@@ -119,8 +119,8 @@ fn approved(Receipt { started, missing, not_counted: uncounted }: &Receipt) -> S
     let mut text = match started {
         Started::WhatIsReady => "your approval is noted.\n\n",
         Started::Nothing => {
-            "your approval is noted. Your comment goes on after `approve`, perhaps with a condition, so Terrace started \
-             no apply. Comment `terrace apply` to start it.\n\n"
+            "your approval is noted. Terrace started no apply, because the text after `approve` may be a \
+             condition. Comment `terrace apply` to start it.\n\n"
         }
     }
     .to_owned();

@@ -3,13 +3,11 @@
 
 use super::{
     Context, handover,
-    markdown::{
-        Fenced, clip, code, codes, count, fenced, html_code, lines_within, list, person, prose, sentence, size,
-    },
+    markdown::{Fenced, clip, code, codes, fenced, html_code, lines_within, list, person, prose, sentence, size},
     table, words,
 };
 use crate::{
-    common::ids::LayerName,
+    common::{ids::LayerName, text::count},
     layers::Mode,
     policy::{Routine, Row, ShownPlan, Status, Why},
     report::diff,

@@ -196,7 +196,10 @@ fn approval(row: &Row, stage: Stage) -> Advice {
             "That approves the plans, and applies each layer that then has all its approvals. `approve <layer>` is for one \
              layer. A GitHub review approves without applying."
         }
-        Stage::Drift => "That puts back what the code says. To keep what is live, change the code instead.",
+        Stage::Drift => {
+            "That applies the plan, which undoes the changes made outside the code. To keep them, put them in the code \
+             instead."
+        }
         _ => "That approves the plan and applies it.",
     };
     advice("Review, then comment `approve`", detail)

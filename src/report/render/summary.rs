@@ -7,12 +7,15 @@ use std::collections::HashMap;
 
 use super::{
     Context, edits, go_ahead, losses,
-    markdown::{clip, code, count, size},
+    markdown::{clip, code, size},
     section::{self, Diff, Fold},
     steps, table, words,
 };
 use crate::{
-    common::ids::{Digest, IssueNumber, RunId},
+    common::{
+        ids::{Digest, IssueNumber, RunId},
+        text::count,
+    },
     layers::Config,
     policy::{EditReview, PublicationKey, Report, Row, Stage, Status},
 };

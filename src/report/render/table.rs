@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use super::{
     losses,
-    markdown::{cell, code, count, list, size},
+    markdown::{cell, code, list, size},
     steps::urgency,
     words,
 };
 use crate::{
+    common::text::count,
     policy::{Row, Status},
     run::{Caution, CheckResult, Cost},
 };

@@ -14,12 +14,10 @@ use super::{
     validate::Diagnostic,
 };
 use crate::{
-    layers::path,
+    layers::{is_test_file, path},
     run::{Finding, Level},
     runner::Subcommand,
 };
-
-const ENDINGS: [&str; 4] = [".tftest.hcl", ".tftest.json", ".tofutest.hcl", ".tofutest.json"];
 
 /// One line of the output of `test -json`.
 #[derive(Deserialize)]
@@ -56,7 +54,7 @@ pub(super) async fn run(context: &CheckContext<'_>, changed: &[String]) -> anyho
 
 fn has_tests(folder: &Path, test_dir: &str) -> bool {
     let mut entries = [folder, &folder.join(test_dir)].map(fs::read_dir).into_iter().flatten().flatten().flatten();
-    entries.any(|entry| ENDINGS.iter().any(|ending| entry.file_name().to_string_lossy().ends_with(ending)))
+    entries.any(|entry| is_test_file(&entry.file_name().to_string_lossy()))
 }
 
 /// Runs the tests of one folder, which is the layer's or a module's.

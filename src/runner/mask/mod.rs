@@ -87,7 +87,7 @@ impl Session<'_> {
 
     /// Masks what is sensitive in a state.
     pub(super) fn mask_state(&self, state: &[u8]) {
-        self.workspace.output.hide(&planfile::secrets_in_state(state));
+        self.workspace.output.hide(&planfile::secrets_in_state(state, &self.sensitive_reads));
     }
 
     /// Masks what is sensitive in the backend's state, which takes a process. If the engine cannot read the state now,

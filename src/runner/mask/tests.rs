@@ -183,7 +183,7 @@ fn a_state_gives_what_it_marks_and_what_is_secret_by_its_name() {
             "whole": {"value": {"name": "shown-too", "login": "d-output"}, "sensitive": true},
         },
     });
-    let secrets = planfile::secrets_in_state(state.to_string().as_bytes());
+    let secrets = planfile::secrets_in_state(state.to_string().as_bytes(), &Default::default());
     assert_eq!(Vec::from_iter(secrets.iter()), ["a-marked", "b-payload", "c-named", "d-output"]);
 }
 

@@ -4,7 +4,10 @@
 //! there for OpenTofu's data sources, and under older engines for all resources. Asking for the schemas would start every
 //! provider again, so those attributes are recognised by their names.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
 use regex::Regex;
 use rmpv::Value as Packed;
@@ -26,6 +29,9 @@ static SECRET_TYPE: LazyLock<Regex> =
 const PAYLOAD: &[&str] =
     &["binary_data", "content", "content_base64", "data", "data_json", "raw", "result", "value", "values"];
 
+/// The data source that passes on another state's outputs, without their marks.
+const REMOTE_STATE: &str = "terraform_remote_state";
+
 /// The only key of the object that stands for a value which is known only after the apply.
 const UNKNOWN: &str = "(known after apply)";
 
@@ -35,6 +41,8 @@ pub struct Sensitive {
     pub secrets: Secrets,
     /// Whether a sensitive value is known only after the apply, as a new `random_password` is.
     pub has_unknown: bool,
+    /// The outputs of other states, by name. Only the code that writes them says which are sensitive.
+    remote_outputs: Vec<(String, Value)>,
 }
 
 /// One step of a path into a value: a name, a key or an index.
@@ -43,10 +51,23 @@ pub(super) type Step = Value;
 impl Sensitive {
     /// Adds the attributes of a resource that its type and their names show to be secret.
     pub(super) fn add_by_name(&mut self, resource_type: &str, attributes: &Value) {
+        if resource_type == REMOTE_STATE {
+            let outputs = without_type(&attributes["outputs"]).as_object().into_iter().flatten();
+            return self.remote_outputs.extend(outputs.map(|(name, value)| (name.clone(), value.clone())));
+        }
         for (name, value) in attributes.as_object().into_iter().flatten() {
             // A list with a name such as `master_user_secret` is a nested block, which only describes a secret.
             if is_secret(resource_type, name) && (!value.is_array() || PAYLOAD.contains(&name.as_str())) {
                 self.add(value);
+            }
+        }
+    }
+
+    /// Adds the outputs of other states that are among `declared`, or whose names show them to be secret.
+    pub fn add_remote_outputs(&mut self, declared: &BTreeSet<String>) {
+        for (name, value) in std::mem::take(&mut self.remote_outputs) {
+            if declared.contains(&name) || SECRET_ATTRIBUTE.is_match(&name) {
+                self.add_output(&value);
             }
         }
     }
@@ -99,7 +120,9 @@ impl Sensitive {
 
     /// Parses only the attributes that are secret, since a state can be large.
     fn add_instance(&mut self, resource_type: &str, instance: &Instance) {
-        let named = instance.attributes.iter().filter(|(name, _)| is_secret(resource_type, name));
+        let is_wanted =
+            |name: &str| is_secret(resource_type, name) || (resource_type, name) == (REMOTE_STATE, "outputs");
+        let named = instance.attributes.iter().filter(|(name, _)| is_wanted(name));
         self.add_by_name(resource_type, &named.map(|(name, json)| (name.clone(), parse(json))).collect());
 
         let mut paths: BTreeMap<&str, Vec<Vec<Step>>> = BTreeMap::new();
@@ -176,10 +199,12 @@ impl State {
     }
 }
 
-/// What is sensitive in a state file. Nothing, if the text is no plain state.
-pub fn secrets_in_state(state: &[u8]) -> Secrets {
+/// What is sensitive in a state file. Nothing, if the text is no plain state. `sensitive_reads` names the sensitive
+/// outputs of the states that it reads.
+pub fn secrets_in_state(state: &[u8], sensitive_reads: &BTreeSet<String>) -> Secrets {
     let mut sensitive = Sensitive::default();
     serde_json::from_slice(state).into_iter().for_each(|state| sensitive.add_state(&state));
+    sensitive.add_remote_outputs(sensitive_reads);
     sensitive.secrets
 }
 

@@ -85,7 +85,7 @@ pub fn shortfall(mode: Mode) -> Option<&'static str> {
     }
 }
 
-/// Whether the program `terrace` could confine runs on this machine.
+/// Whether the program `terrace` could confine runs on this machine. The demo asks, so that it runs anywhere.
 pub fn is_possible(terrace: &Path) -> bool {
     kernel::try_landlock().is_ok() && kernel::try_filter(terrace).is_ok()
 }

@@ -72,8 +72,8 @@ pub enum Error {
     Unavailable { wanted: String, origin: String, found: String, why: String },
     #[error(
         "{wanted}, which {origin} asks for, cannot be downloaded: {why}. The {program} on the worker's PATH does not \
-         tell its version (conda-forge's Terragrunt calls itself `latest`), so it meets no pin and no constraint. \
-         Install its makers' own binary in its place."
+         tell its version (conda-forge's Terragrunt calls itself `latest`), so Terrace cannot tell whether it is the \
+         required one. Replace it with the official release."
     )]
     UnknownVersion { wanted: String, origin: String, program: &'static str, why: String },
 }

@@ -12,6 +12,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct ApplyFilter {
     pub layers: Option<Vec<String>>,
+    /// Besides those of `layers`, keeps the applies whose layer was in one of these at the time.
+    pub environments: Vec<String>,
     /// The login, in lower case, of an author, of an approver, or of whoever asked for the apply.
     pub actor: Option<String>,
     pub result: Option<String>,
@@ -47,9 +49,7 @@ pub async fn applies(db: &PgPool, repo: RepoId, filter: &ApplyFilter, window: Wi
         r#"SELECT started.id, started.at, coalesce(runs.ended_at, ended.at) AS ended_at, started.run_id AS "run!",
                   started.layer AS "layer!", label_of(started.change_id) AS "change!: _", actor AS requested_by,
                   details ->> 'commit' AS "commit!", details ->> 'plan_id' AS "plan_id!", result AS "result!",
-                  CASE WHEN runs.id IS NOT NULL THEN spec ->> 'environment'
-                       ELSE (SELECT min(environment) FROM layers WHERE repo_id = $1 AND name = started.layer)
-                  END AS environment,
+                  environment,
                   coalesce((SELECT details -> 'counts' FROM audit
                             WHERE run_id = (started.details ->> 'plan_run')::uuid AND event = 'planned' LIMIT 1),
                            (SELECT outcome -> 'counts' FROM runs AS plan WHERE plan.id = runs.plan_id)) AS "counts: _",
@@ -67,9 +67,13 @@ pub async fn applies(db: &PgPool, repo: RepoId, filter: &ApplyFilter, window: Wi
            LATERAL (SELECT coalesce(outcome ->> 'kind', runs.state, ended.word, 'interrupted') AS stored) AS stored,
            LATERAL (SELECT CASE WHEN stored IN ('queued', 'running', 'applied', 'cancelled', 'interrupted') THEN stored
                                 WHEN stored IN ('stale', 'withdrawn', 'not applied') THEN 'not_applied'
-                                ELSE 'failed' END AS result) AS result
+                                ELSE 'failed' END AS result) AS result,
+           LATERAL (SELECT CASE WHEN runs.id IS NOT NULL THEN spec ->> 'environment'
+                                ELSE (SELECT min(environment) FROM layers WHERE repo_id = $1 AND name = started.layer)
+                           END AS environment) AS environment
            WHERE started.repo_id = $1 AND event = 'apply_started' AND started.id < $2
-             AND ($3::text[] IS NULL OR started.layer = ANY($3))
+             AND ($3::text[] IS NULL OR started.layer = ANY($3)
+                  OR (cardinality($10::text[]) > 0 AND environment = ANY($10)))
              AND ($4::text IS NULL OR lower(actor) = $4 OR approvers_in(details) ? $4
                   OR lower(label_of(started.change_id) ->> 'authors')::jsonb ? $4)
              AND ($5::text IS NULL OR result = $5)
@@ -86,6 +90,7 @@ pub async fn applies(db: &PgPool, repo: RepoId, filter: &ApplyFilter, window: Wi
         filter.period.end,
         filter.change.map(|change| change.0),
         window.limit,
+        &filter.environments,
     )
     .fetch_all(&mut *tx)
     .await?;

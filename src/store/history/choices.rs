@@ -38,6 +38,19 @@ pub async fn layers(conn: impl PgExecutor<'_>, repo: RepoId) -> Result<Vec<Known
     .await
 }
 
+/// Each layer with every environment in which it was applied. This reads all applies.
+pub async fn applied_layers(conn: impl PgExecutor<'_>, repo: RepoId) -> Result<Vec<KnownLayer>> {
+    query_as!(
+        KnownLayer,
+        r#"SELECT DISTINCT layer AS name, spec ->> 'dir' AS dir, spec ->> 'environment' AS environment,
+                  state_key AS "state?"
+           FROM runs WHERE repo_id = $1 AND kind = 'apply'"#,
+        repo.0,
+    )
+    .fetch_all(conn)
+    .await
+}
+
 /// The logins, in lower case, of everyone who has an entry of their own in the audit trail.
 pub async fn actors(conn: impl PgExecutor<'_>, repo: RepoId) -> Result<Vec<String>> {
     query_scalar!(

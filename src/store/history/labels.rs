@@ -23,6 +23,13 @@ pub struct ChangeLabel {
     pub layer: Option<String>,
 }
 
+impl ChangeLabel {
+    /// Several pushers have commas between them.
+    pub fn author(&self) -> Option<String> {
+        (!self.authors.is_empty()).then(|| self.authors.join(", "))
+    }
+}
+
 pub async fn labels(conn: impl PgExecutor<'_>, changes: &[ChangeId]) -> Result<HashMap<ChangeId, ChangeLabel>> {
     let rows = query!(
         r#"SELECT id, label_of(id) AS "label!: ChangeLabel" FROM changes WHERE id = ANY($1)"#,

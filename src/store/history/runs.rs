@@ -98,10 +98,12 @@ pub async fn repo_of(conn: impl PgExecutor<'_>, run: RunId) -> Result<Option<Rep
     .await
 }
 
-/// Whether the report of the run's change says that the run's layer has the rule `public_plans`.
+/// Whether the report of the run's change says that the run's layer has the rule `public_plans`. The state has to be the
+/// same too, since a later push can give the layer's name to another.
 pub async fn has_public_plans(conn: impl PgExecutor<'_>, run: RunId) -> Result<bool> {
     query_scalar!(
-        r#"SELECT coalesce(report -> 'public_plans' ? layer, false) AS "has!"
+        r#"SELECT coalesce(report -> 'public_plans' ? layer AND report -> 'rows' @>
+                           jsonb_build_array(jsonb_build_object('layer', layer, 'state', state_key)), false) AS "has!"
            FROM runs JOIN changes ON changes.id = change_id WHERE runs.id = $1"#,
         run.0,
     )

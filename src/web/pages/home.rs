@@ -5,9 +5,12 @@ use std::collections::HashMap;
 use maud::{Markup, html};
 
 use super::{Frame, parts, pools};
-use crate::web::{
-    Refusal, Viewer,
-    views::{Attention, Entry, Group, Pool, Reason, Repository},
+use crate::{
+    common::text::count,
+    web::{
+        Refusal, Viewer,
+        views::{Attention, Entry, Group, Pool, Reason, Repository},
+    },
 };
 
 /// The other layers of a change are folded away.
@@ -89,7 +92,7 @@ fn card(entries: &[&Entry]) -> Markup {
             }
             ul.rows { @for entry in shown { (line(entry)) } }
             @if !folded.is_empty() {
-                details { summary { (parts::count(folded.len(), "more layer")) } ul.rows { @for entry in folded { (line(entry)) } } }
+                details { summary { (count(folded.len(), "more layer")) } ul.rows { @for entry in folded { (line(entry)) } } }
             }
         }
     }
@@ -140,7 +143,7 @@ fn repository(repo: &Repository) -> Markup {
         li {
             .heading {
                 a.name href={ "/repos/" (repo.name) } { (repo.name) }
-                small { (parts::count(repo.layers as usize, "layer")) }
+                small { (count(repo.layers as usize, "layer")) }
             }
             .badges {
                 @for (count, word) in flags.filter(|(count, _)| *count > 0) {

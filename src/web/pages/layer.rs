@@ -5,10 +5,13 @@ use bytesize::ByteSize;
 use maud::{Markup, html};
 
 use super::{Frame, Tab, home, parts, resources};
-use crate::web::{
-    Refusal, Viewer,
-    api::LayerPath,
-    views::{Condition, Input, LayerCode, LayerDetails, LayerLink, Reason, ResourceQuery, Scope, Setting},
+use crate::{
+    common::text::count,
+    web::{
+        Refusal, Viewer,
+        api::LayerPath,
+        views::{Condition, Input, LayerCode, LayerDetails, LayerLink, Reason, ResourceQuery, Scope, Setting},
+    },
 };
 
 /// More inputs than this are folded away.
@@ -153,7 +156,7 @@ fn inputs(scope: &Scope, code: &LayerCode) -> Markup {
             }
             .card {
                 (list(shown))
-                @if !folded.is_empty() { details { summary { (parts::count(folded.len(), "more file")) } (list(folded)) } }
+                @if !folded.is_empty() { details { summary { (count(folded.len(), "more file")) } (list(folded)) } }
                 @if !code.evidence.is_empty() { p.footnote { "Terrace found this layer by: " (code.evidence.join(", ")) } }
             }
         }

@@ -67,11 +67,6 @@ pub fn number_and_author(number: Option<i64>, author: Option<&str>) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
-/// The number with its noun, as in `1 layer` or `2 layers`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// The first few names as code, and a count of the others.
 pub fn codes(names: &[String], shown: usize) -> Markup {
     html! {
@@ -96,10 +91,12 @@ pub fn commit(scope: &Scope, id: &str) -> Markup {
 
 pub fn counts(counts: &Counts) -> Markup {
     let main = [("+", counts.add, "good"), ("~", counts.change, "warn"), ("-", counts.destroy, "bad")];
+    let in_state = [(counts.import, "imported"), (counts.moved, "moved"), (counts.forget, "forgotten")];
     html! {
         span.counts {
             @if counts.is_empty() { span.quiet { "no changes" } } @else {
                 @for (sign, count, tone) in main { span class=(if count == 0 { "quiet" } else { tone }) { (sign) (count) } " " }
+                @for (count, what) in in_state { @if count > 0 { (count) " " (what) " " } }
             }
         }
     }

@@ -3,7 +3,10 @@
 use maud::{Markup, html};
 
 use super::{Frame, parts};
-use crate::web::{Refusal, Viewer, views::Pool};
+use crate::{
+    common::text::count,
+    web::{Refusal, Viewer, views::Pool},
+};
 
 /// The rest of a long queue is only counted.
 const RUNS_SHOWN: usize = 50;
@@ -36,7 +39,7 @@ fn runners(pool: &Pool) -> String {
     match pool.connected {
         _ if pool.kubernetes => "a Kubernetes Job for each run".to_owned(),
         0 => "no runner".to_owned(),
-        connected => parts::count(connected, "runner"),
+        connected => count(connected, "runner"),
     }
 }
 
@@ -72,7 +75,7 @@ fn in_full(pool: &Pool) -> Markup {
                 }))
             }
             @if others > 0 {
-                p.quiet { "Not listed: " (parts::count(others, "run")) " far down the queue or in repositories that you cannot read." }
+                p.quiet { "Not listed: " (count(others, "run")) " far down the queue or in repositories that you cannot read." }
             }
         }
     }

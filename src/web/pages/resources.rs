@@ -4,9 +4,12 @@ use axum::http::Uri;
 use maud::{Markup, html};
 
 use super::{Frame, parts};
-use crate::web::{
-    Refusal, Viewer,
-    views::{LayerResources, Resource, ResourceQuery, SearchResults},
+use crate::{
+    common::text::count,
+    web::{
+        Refusal, Viewer,
+        views::{LayerResources, Resource, ResourceQuery, SearchResults},
+    },
 };
 
 const HINT: &str = "Give a resource's address, type, name or cloud id, or a part of one.";
@@ -52,7 +55,7 @@ fn found(results: &SearchResults) -> Markup {
             }
         }
     };
-    let layers = |count: i64| parts::count(count as usize, "layer");
+    let layers = |number: i64| count(number as usize, "layer");
     html! {
         @if results.items.is_empty() {
             (parts::empty("No live resource matches", &format!("{HINT} Other attributes are not searched.")))

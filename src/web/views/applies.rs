@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{
     Change, Listed, Listing, Scope, filters,
-    listing::{cell, count_cells, time_cell},
+    listing::{cell, count_cells, state_count_cells, time_cell},
 };
 use crate::{
     run::Counts,
@@ -108,11 +108,16 @@ impl Listed for Apply {
         "result",
         "ended_at",
         "run",
+        "import",
+        "moved",
+        "forget",
     ];
 
     async fn filter(scope: &Scope, listing: &Listing) -> Result<ApplyFilter, Refusal> {
+        let selection = filters::selection(scope, listing).await?;
         Ok(ApplyFilter {
-            layers: filters::layers(scope, listing).await?,
+            layers: selection.as_ref().map(|selection| Vec::from_iter(selection.named.clone())),
+            environments: selection.into_iter().flat_map(|selection| selection.environments).collect(),
             actor: filters::actor(scope, listing).await?,
             result: filters::word(listing, "result", Self::RESULTS)?,
             change: filters::change(scope, listing).await?,
@@ -138,6 +143,7 @@ impl Listed for Apply {
             .chain([cell(self.author), self.approvers.join(", "), cell(self.requested_by)])
             .chain(self.r#override.map(|Override { by, reason }| [by, reason]).unwrap_or_default())
             .chain([self.result, time_cell(self.ended_at), self.run])
+            .chain(state_count_cells(self.counts))
             .collect()
     }
 }

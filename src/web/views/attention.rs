@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::{Change, Markdown, Scope, for_viewer::Part, runs::addresses, words};
 use crate::{
     common::ids::{RepoId, RunId},
-    policy::{Awaits, Blocker, EditStatus, Freeze, Report, Row, Stage, Status, Stop},
+    policy::{Awaits, Blocker, EditStatus, Freeze, IssueState, Note, Report, Row, Stage, Status, Stop},
     run::{Counts, LossKind},
     store::{
         self,
@@ -102,6 +102,8 @@ impl Reason {
     /// None for a row that needs nothing more.
     fn of(report: &Report, row: &Row) -> Option<Self> {
         let is_held = |blocker: &Blocker| matches!(blocker, Blocker::NewPowers(_));
+        // A check for drift that saw a pull request's work, or found nothing, opens no issue.
+        let has_issue = report.issue.as_ref().is_some_and(|issue| issue.state == IssueState::Open);
         Some(match row.status {
             Status::Applying => Self::Running,
             // What a closed pull request has left behind is taken up by the issue that undoes it.
@@ -111,7 +113,7 @@ impl Reason {
             Status::Interrupted => Self::Interrupted,
             Status::Failed | Status::ApplyFailed | Status::Cancelled => Self::Failed,
             _ if report.stop == Some(Stop::Untrusted) || row.blockers.iter().any(is_held) => Self::GoAhead,
-            _ if report.stage == Stage::Drift && row.plan.is_some() => Self::Drifted,
+            _ if report.stage == Stage::Drift && row.plan.is_some() && has_issue => Self::Drifted,
             Status::NeedsApproval => Self::Approval,
             Status::Blocked => Self::Blocked,
             Status::Ready if row.awaits == Some(Awaits::Nothing) => return None,
@@ -209,7 +211,8 @@ fn newest_run(row: &Row) -> Option<RunId> {
     row.run.or(row.plan.as_ref().map(|plan| plan.run))
 }
 
-/// One entry for each unfinished layer and each unapproved edit. A stopped change that has neither gets one of its own.
+/// One entry for each unfinished layer and each unapproved edit, and one for the readers that are planned without a row.
+/// A stopped change that has none of these gets one of its own.
 fn of_change(
     scope: &Scope,
     change: &ActiveChange,
@@ -250,6 +253,9 @@ fn of_change(
             detail: words::of_edit(edit),
             ..entry(reason, status, None)
         });
+    }
+    for note in report.notes.iter().filter(|note| matches!(note, Note::CheckingReaders(_))) {
+        entries.push(Entry { detail: words::of_note(note), ..entry(Reason::Running, Status::Planning, None) });
     }
     if let Some(stop) = report.stop.as_ref().filter(|_| entries.is_empty()) {
         let reason = if *stop == Stop::Untrusted { Reason::GoAhead } else { Reason::Blocked };

@@ -28,9 +28,23 @@ pub const CHANGE: (&str, &str) = ("change", "The number of a pull request or an 
 pub const SINCE: (&str, &str) = ("since", "The first day, as `2026-03-01`, in UTC.");
 pub const UNTIL: (&str, &str) = ("until", "The last day.");
 
-/// The names of all layers, of today or of the past, that any of the `layer` values selects.
+/// What the `layer` values select, among the layers of today and of the past.
+#[derive(Default)]
+pub struct Selection {
+    /// The layers that a value selects by name, folder or glob.
+    pub named: BTreeSet<String>,
+    pub environments: BTreeSet<String>,
+    /// The layers that are in one of `environments`, or were when they last ran.
+    in_environments: BTreeSet<String>,
+}
+
+/// The names of all layers that any of the `layer` values selects.
 pub async fn layers(scope: &Scope, listing: &Listing) -> Result<Option<Vec<String>>, Refusal> {
-    let words = listing.texts("layer");
+    Ok(selection(scope, listing).await?.map(|it| Vec::from_iter(it.named.union(&it.in_environments).cloned())))
+}
+
+pub async fn selection(scope: &Scope, listing: &Listing) -> Result<Option<Selection>, Refusal> {
+    let (db, repo, words) = (&scope.server.db, scope.repo.id, listing.texts("layer"));
     if words.is_empty() {
         return Ok(None);
     } else if words.len() > MOST_SELECTORS {
@@ -38,23 +52,41 @@ pub async fn layers(scope: &Scope, listing: &Listing) -> Result<Option<Vec<Strin
             "Give layer at most {MOST_SELECTORS} times. A glob selects many layers."
         )));
     }
-    let known = choices::layers(&scope.server.db, scope.repo.id).await?;
-    let mut names = BTreeSet::new();
+    let mut known = choices::layers(db, repo).await?;
+    let mut selection = Selection::default();
     for word in words {
         let selector = Selector::parse(word);
-        let is_selected = |KnownLayer { name, dir, environment, .. }: &&KnownLayer| {
-            let dir_in_name = name.rsplit_once(':').map_or(name.as_str(), |(dir, _)| dir);
-            selector.matches_parts(name, dir.as_deref().unwrap_or(dir_in_name), environment.as_deref())
-        };
-        let selected: Vec<_> = known.iter().filter(is_selected).map(|layer| layer.name.clone()).collect();
-        if selected.is_empty() {
+        if selection.add(&selector, &known) {
+            continue;
+        }
+        known.extend(choices::applied_layers(db, repo).await?);
+        if !selection.add(&selector, &known) {
             let environments = BTreeSet::from_iter(known.iter().filter_map(|layer| layer.environment.as_deref()));
             let all = BTreeSet::from_iter(known.iter().map(|layer| layer.name.as_str()));
             return Err(unknown("layer or environment", word, &Vec::from_iter(environments.into_iter().chain(all))));
         }
-        names.extend(selected);
     }
-    Ok(Some(Vec::from_iter(names)))
+    Ok(Some(selection))
+}
+
+impl Selection {
+    /// Returns whether the selector selects any layer.
+    fn add(&mut self, selector: &Selector, known: &[KnownLayer]) -> bool {
+        let mut has_selected = false;
+        for KnownLayer { name, dir, environment, .. } in known {
+            let dir = dir.as_deref().unwrap_or_else(|| name.rsplit_once(':').map_or(name, |(dir, _)| dir));
+            if selector.matches_parts(name, dir, None) {
+                self.named.insert(name.clone());
+            } else if selector.matches_parts(name, dir, environment.as_deref()) {
+                self.environments.extend(environment.clone());
+                self.in_environments.insert(name.clone());
+            } else {
+                continue;
+            }
+            has_selected = true;
+        }
+        has_selected
+    }
 }
 
 /// The key of a layer's state.

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use url::form_urlencoded;
 
-use super::{Scope, filters::quoted};
+use super::{
+    Scope,
+    filters::{LAYER, quoted},
+};
 use crate::{run::Counts, store::history::Window, web::Refusal};
 
 const PAGE_SIZE: i64 = 50;
@@ -64,6 +67,9 @@ impl Listing {
             let name = name.trim().to_lowercase();
             match (&*name, value.trim(), T::FILTERS.iter().find(|(known, _)| *known == name)) {
                 (_, "", _) => {}
+                (_, value, Some(_)) if name != LAYER.0 && listing.text(&name).is_some_and(|first| first != value) => {
+                    return Err(Refusal::BadRequest(format!("Give {name} once. Only layer may have several values.")));
+                }
                 (_, value, Some((name, _))) => listing.filters.push((name, value.to_owned())),
                 ("before", value, _) => listing.before = Some(number(&name, value)?),
                 ("limit", value, _) => listing.limit = number(&name, value)?.clamp(1, MAX_PAGE_SIZE),
@@ -136,4 +142,9 @@ pub(super) fn time_cell(at: Option<DateTime<Utc>>) -> String {
 /// The cells of the columns `add`, `change` and `destroy`.
 pub(super) fn count_cells(counts: Option<Counts>) -> [String; 3] {
     counts.map(|counts| [counts.add, counts.change, counts.destroy].map(|count| count.to_string())).unwrap_or_default()
+}
+
+/// The cells of the columns `import`, `moved` and `forget`, which count what changes only in the state.
+pub(super) fn state_count_cells(counts: Option<Counts>) -> [String; 3] {
+    counts.map(|counts| [counts.import, counts.moved, counts.forget].map(|count| count.to_string())).unwrap_or_default()
 }

@@ -72,8 +72,8 @@ impl Scope {
             kind: label.kind.clone(),
             number: label.number.map(|number| number.0),
             url: label.number.map(|number| format!("{}/{place}/{number}", self.github_url())),
-            title: words::title(label),
-            author: (!label.authors.is_empty()).then(|| label.authors.join(", ")),
+            title: crate::report::title_of(label),
+            author: label.author(),
         }
     }
 }

@@ -10,7 +10,7 @@ use super::{
     Change, Listed, Listing, Progress, Scope,
     audit::Approval,
     filters,
-    listing::{cell, count_cells, time_cell},
+    listing::{cell, count_cells, state_count_cells, time_cell},
 };
 use crate::{
     common::ids::RunId,
@@ -195,6 +195,9 @@ impl Listed for Run {
         "ended_at",
         "title",
         "author",
+        "import",
+        "moved",
+        "forget",
     ];
 
     async fn filter(scope: &Scope, listing: &Listing) -> Result<RunFilter, Refusal> {
@@ -223,6 +226,7 @@ impl Listed for Run {
             .chain([self.commit, cell(self.change.number)])
             .chain([Some(self.queued_at), self.started_at, self.ended_at].map(time_cell))
             .chain([self.change.title, cell(self.change.author)])
+            .chain(state_count_cells(self.counts))
             .collect()
     }
 }
@@ -237,7 +241,13 @@ impl RunDetails {
         let mut report = found.report.take();
         report.iter_mut().for_each(|report| scope.redact(report));
         let rows = || report.iter().flat_map(|report| &report.rows);
-        let row_of_plan = rows().find(|row| row.plan.as_ref().is_some_and(|plan| Some(plan.run) == found.plan_run));
+        // The report of drift links to the first of its equal plans, so the later ones are known by what they would do.
+        let is_drift = report.as_ref().is_some_and(|report| report.stage == policy::Stage::Drift);
+        let drift = found.plan_outcome.as_ref().and_then(Outcome::plan).filter(|_| is_drift);
+        let is_this = |plan: &policy::ShownPlan| {
+            Some(plan.run) == found.plan_run || drift.is_some_and(|drift| drift.fingerprint == plan.summary.fingerprint)
+        };
+        let row_of_plan = rows().find(|row| row.plan.as_ref().is_some_and(is_this));
         let row = row_of_plan.or_else(|| rows().find(|row| row.run == Some(id)));
         let progress = report.as_ref().zip(row).and_then(|(report, row)| Progress::of(scope, report, row));
         let (error, warnings, mut checks) = match found.outcome.take() {

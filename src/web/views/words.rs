@@ -5,9 +5,8 @@ use serde::Serialize;
 
 use super::Scope;
 use crate::{
-    policy::{Approver, Blocker, EditReview, Report, Row, Stage, Status, Stop},
-    report::render::{Context, go_ahead, steps, summary, words},
-    store::history::ChangeLabel,
+    policy::{Approver, Blocker, EditReview, Note, Report, Row, Stage, Status, Stop},
+    report::render::{Context, go_ahead, steps, words},
 };
 
 /// Words as the summary comment has them, in Markdown.
@@ -77,19 +76,12 @@ pub(super) fn of_stop(stop: &Stop) -> Markdown {
     Markdown(format!("{}.", words::stop(stop).title))
 }
 
+pub(super) fn of_note(note: &Note) -> Markdown {
+    Markdown(words::note(note))
+}
+
 pub(super) fn of_edit(edit: &EditReview) -> Markdown {
     let approvers = (!edit.missing.is_empty()).then(|| words::from_whom(&edit.missing));
     let blockers = edit.blockers.iter().map(|blocker| words::blocked(blocker, None));
     Markdown(approvers.into_iter().chain(blockers).collect::<Vec<_>>().join(", "))
-}
-
-/// A change that is no pull request has the title of its issue, whether or not that had to be opened.
-pub(super) fn title(label: &ChangeLabel) -> String {
-    match (&label.title, label.stage, &label.layer) {
-        (Some(title), ..) => title.clone(),
-        (_, Some(Stage::Drift), _) if label.number.is_none() => "Scheduled check for drift".to_owned(),
-        (_, Some(stage), Some(layer)) => summary::issue_title(stage, layer, None),
-        _ if label.kind == "pull" => "Pull request".to_owned(),
-        _ => "Change on a tracked branch".to_owned(),
-    }
 }

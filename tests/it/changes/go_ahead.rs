@@ -64,7 +64,7 @@ fn a_go_ahead_holds_until_the_power_changes_and_its_pusher_cannot_give_one() {
     let runs = program.arrivals();
     ERIN.pushes(&pull, calling(&program, "changed"));
     let pull = held(&world, pull);
-    assert_holds(&ERIN.says(&pull, "terrace plan").reply(), "pushed its new powers");
+    assert_holds(&ERIN.says(&pull, "terrace plan").reply(), "pushed this code");
     assert_eq!(program.arrivals(), runs);
 
     DAVE.commands(&pull, "terrace plan");

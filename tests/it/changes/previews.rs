@@ -99,7 +99,7 @@ fn a_request_for_the_preview_ends_if_the_full_plan_differs() {
 
     file.let_refreshes_find("changed by hand");
 
-    pull.wait_showing(APP, "ready", "what the preview did not show");
+    pull.wait_showing(APP, "ready", "differs from the preview");
     assert_live(&world, APP, "v1", 0);
 }
 

@@ -166,7 +166,7 @@ fn a_folder_that_moves_is_not_offered_for_destruction_if_the_server_says_where_i
     let repo = world.repo(root("app") + rules(["{match: app, approvers: ['@olga']}"]));
     let pull = planned(&world, ALICE.opens(&repo, removed("app") + root("apps/shop")));
     assert_shows(&world, &pull, [("apps/shop", "needs approval")]);
-    assert_holds(&pull.summary(), "It is taken for");
+    assert_holds(&pull.summary(), "in a new folder");
 
     BOB.approves(&pull);
     assert_shows(&world, &pull, [("apps/shop", "needs approval")]);
@@ -184,7 +184,7 @@ fn a_new_layer_whose_state_gets_another_address_after_its_first_apply_is_applied
     BOB.approves(&pull);
     pull.wait_status(APP, "applied");
     ALICE.pushes(&pull, layer(APP, "v2"));
-    pull.wait_showing(APP, "needs approval", "The address of its state changes");
+    pull.wait_showing(APP, "needs approval", "now names another state");
 
     BOB.merges(&pull);
 

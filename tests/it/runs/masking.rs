@@ -53,6 +53,22 @@ fn a_secret_that_changes_is_a_new_plan_which_shows_neither_value() {
 }
 
 #[test]
+fn another_layers_sensitive_output_is_masked_though_remote_state_drops_its_mark() {
+    let world = World::create();
+    let output = format!("output \"login\" {{\n  value     = \"{SECRET}\"\n  sensitive = true\n}}\n");
+    let db = layer("db", "readable").with(output).with(hcl::output("admin_token", "\"by its name alone\""));
+    let repo = world.deployed(db + owners(OWNERS));
+
+    let all = hcl::resource("all", "data.terraform_remote_state.upstream.outputs");
+    let pull = ALICE.opens(&repo, hcl::reader("app", "db").with(all));
+
+    pull.wait_showing("app", "needs approval", "readable");
+    BOB.approves(&pull);
+    pull.wait_status("app", "applied");
+    assert_hidden(&world, &repo, &[SECRET, "by its name alone"]);
+}
+
+#[test]
 fn a_functions_error_shows_no_secret_of_a_variable_or_the_state_with_or_without_a_plan_file() {
     let fails = |name, value| hcl::resource(name, &format!("cidrhost({value}, 1)"));
     let copied = hcl::resource("copy", "random_password.db.result");

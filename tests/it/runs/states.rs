@@ -165,7 +165,7 @@ fn adding_the_same_bucket_and_key_at_another_endpoint_does_not_get_round_a_layer
     let pull = DAVE.opens(&repo, code("blog", &first, "3") + code("shop", &second, "1"));
 
     pull.wait_status("blog", "blocked");
-    assert!(!pull.summary().contains("unmanaged"));
+    assert!(!pull.summary().contains("nothing manages"));
 }
 
 #[test]

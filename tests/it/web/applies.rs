@@ -85,6 +85,7 @@ fn a_value_that_names_nothing_is_refused_with_the_choices() {
         ("audit?since=yesterday", "2026-03-01"),
         ("applies?since=2026-03-02&until=2026-03-01", "Swap them"),
         (&format!("runs?{}", "layer=prod&".repeat(51)), "at most 50 times"),
+        ("applies?result=failed&result=applied", "Give result once"),
         ("runs?limit=many", "whole number"),
     ] {
         let refusal = get(&format!("/repos/acme/infra/{query}"));
@@ -92,4 +93,27 @@ fn a_value_that_names_nothing_is_refused_with_the_choices() {
         assert_holds(refusal.json()["message"].as_str().unwrap(), &[says]);
     }
     assert_holds(&page_for(&world, RITA, "/repos/acme/infra/applies?layer=prdo"), &["Filter Clear", "Did you mean"]);
+}
+
+#[test]
+fn an_apply_stays_under_the_environment_that_it_had_and_counts_what_it_only_moved() {
+    let world = World::create();
+    let orders = |name| layer("shop", "v1").with(hcl::resource(name, "1"));
+    let environment = |name| file(".terrace.yml", format!("layers: [{{dir: shop, name: shop, environment: {name}}}]"));
+    let repo = world.deployed(orders("old") + environment("prod") + owners("* @acme/sre"));
+    let moved = "moved {\n  from = terraform_data.old\n  to = terraform_data.new\n}\n";
+    let renaming = ALICE.opens(&repo, orders("new").with(moved));
+    renaming.wait_status("shop", "needs approval");
+    BOB.merges(&renaming);
+    renaming.wait_status("shop", "applied");
+    world.settle();
+    BOB.pushes_to(&repo, "main", environment("legacy"));
+    world.settle();
+    ALICE.opens(&repo, orders("newer")).wait_status("shop", "needs approval");
+
+    let get = script_of(&world, RITA);
+    let csv = get("/repos/acme/infra/applies.csv?layer=prod").text();
+    assert!(csv.lines().nth(1).is_some_and(|row| row.contains(",shop,prod,") && row.ends_with(",0,1,0")), "{csv}");
+    assert_eq!(get("/repos/acme/infra/applies.json?layer=legacy").json(), json!([]));
+    assert_holds(&page_for(&world, RITA, "/repos/acme/infra/applies"), &["+0 ~0 -0 1 moved"]);
 }

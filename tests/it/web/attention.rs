@@ -106,6 +106,14 @@ fn what_runs_has_drifted_or_is_locked_or_frozen_is_listed_only_for_those_who_can
 
     wait_until("all four", || outline(&world, RITA) == ["drifted drifted", "running app", "locked app", "frozen held"]);
     assert_holds(&page_for(&world, RITA, "/"), &["Freeze: the sale is on acme/infra by olga", "Drift in drifted"]);
+    let drift_plans = || {
+        world.database.rows(
+            "SELECT id FROM runs WHERE layer = 'drifted' AND outcome #> '{counts,change}' = '1' ORDER BY seq DESC",
+        )
+    };
+    wait_until("the same drift to be found again", || drift_plans().len() > 1);
+    let again = format!("/runs/{}", drift_plans()[0]["id"].as_str().unwrap());
+    wait_until("its page to say what it waits for", || script_of(&world, RITA)(&again).json()["progress"].is_object());
     repo.grant(DAVE, Role::None);
     assert_eq!(entries(&world, DAVE), [] as [Value; 0]);
     assert_holds(&page_for(&world, DAVE, "/"), &["No repositories yet"]);

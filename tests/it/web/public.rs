@@ -77,6 +77,21 @@ fn the_rule_shows_its_layers_to_all_once_it_is_on_the_default_branch() {
 }
 
 #[test]
+fn a_withheld_plan_stays_withheld_when_a_public_layer_takes_its_name() {
+    let world = World::create();
+    let repo = world.deployed(layer("app", "old-value") + rules(["{match: demo, public_plans: true}"]));
+    publicize(&repo);
+    let pull = ALICE.opens(&repo, removed("app") + hcl::root("demo", "app", "\"new-value\""));
+    pull.wait_status("demo", "needs approval");
+    let moved = newest_run(&world, "plan");
+
+    ALICE.pushes(&pull, layer("app", "old-value") + layer("demo", "for-all"));
+
+    pull.wait_showing("demo", "needs approval", "for-all");
+    assert_no_values(&seen_by(&world, RITA, &moved));
+}
+
+#[test]
 fn a_repository_that_turns_public_has_the_values_taken_out_of_its_summaries() {
     let world = World::create();
     let repo = world.deployed(layer("app", "old-value") + layer("net", "old-value") + owners("* @acme/sre"));

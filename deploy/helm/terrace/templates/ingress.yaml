@@ -6,9 +6,10 @@ metadata:
   name: {{ include "terrace.name" . }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "terrace.labels" . | nindent 4 }}
-  {{- with .Values.ingress.annotations }}
-  annotations: {{- toYaml . | nindent 4 }}
-  {{- end }}
+  {{- /* By itself, ingress-nginx passes 1 MiB. GitHub's webhooks have up to 25 MB, and runners send whole states. */}}
+  {{- $limit := ternary "544m" "25m" (hasKey (include "terrace.config" . | fromYaml) "pools") }}
+  {{- $defaults := dict "nginx.ingress.kubernetes.io/proxy-body-size" $limit }}
+  annotations: {{- toYaml (merge (deepCopy .Values.ingress.annotations) $defaults) | nindent 4 }}
 spec:
   {{- with .Values.ingress.className }}
   ingressClassName: {{ quote . }}

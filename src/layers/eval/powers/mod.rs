@@ -24,14 +24,13 @@ use std::{
 };
 
 use self::{references::Definitions, site::Site, trace::Trace};
-use super::{Evaluator, Purpose, ScopeKind, UNIT_FILES};
+use super::{Evaluator, Purpose, ScopeKind};
 use crate::{
     common::ids::{Digest, Oid},
     layers::{
         Engine, Fault, Layer, RunSettings,
         hcl::{Block, Expr, ParseProblem},
-        module::Module,
-        path,
+        module::{Module, has_unit_file},
         powers::{Analysis, Downloads, Place, Power, PowerKind, UnseenCode},
         sources::Sources,
     },
@@ -61,8 +60,7 @@ pub fn inspect(layer: &Layer, downloads: &Downloads, sources: &mut Sources<'_>) 
             Evaluator::new(sources, &no_roots, &dir, if is_own { &own_settings } else { &of_dependency });
         evaluator.purpose = Purpose::Powers(downloads);
         let units = Inspector::new(evaluator, layer, is_own, &mut analysis).run();
-        let is_unit = |dir: &String| UNIT_FILES.iter().any(|name| sources.tree.get(&path::child(dir, name)).is_some());
-        pending.extend(units.into_iter().filter(|dir| is_unit(dir) && seen.insert(dir.clone())));
+        pending.extend(units.into_iter().filter(|dir| has_unit_file(sources.tree, dir) && seen.insert(dir.clone())));
     }
     analysis
 }

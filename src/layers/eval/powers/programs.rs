@@ -40,6 +40,10 @@ impl Inspector<'_, '_, '_> {
             for (_, path) in arguments.iter().filter(|(name, _)| PATH_ARGUMENTS.contains(name)) {
                 self.inspect_read(&source, path, site);
             }
+        } else if kind == "http" {
+            for (_, url) in arguments.iter().filter(|(name, _)| *name == "url") {
+                self.inspect_url(&source, url, site);
+            }
         } else if kind == "terraform_remote_state" {
             let is_local = arguments.iter().any(|(name, value)| *name == "backend" && value.text() == Some("local"));
             for (name, config) in arguments.iter().filter(|(name, _)| *name == "config") {

@@ -149,6 +149,10 @@ impl Inspector<'_, '_, '_> {
         self.inspect_setting(owner, name, Meaning::Other, settings, site);
     }
 
+    pub(super) fn inspect_url<'e>(&mut self, owner: &str, url: &'e Expr, site: &Site<'e>) {
+        self.inspect_setting(owner, "url", Meaning::Host, url, site);
+    }
+
     fn inspect_attributes<'e>(&mut self, owner: &str, meaning: Meaning, block: &'e Block, site: &Site<'e>) {
         for attribute in &block.attributes {
             let (name, site) = (&attribute.name, site.on_line(attribute.line));

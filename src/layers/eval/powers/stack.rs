@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::{Inspector, blocks_of, site::Site};
 use crate::layers::{
-    eval::{CHECKOUT, Position, STACK_FILE, UNIT_FILES},
+    eval::{CHECKOUT, Position, STACK_FILE},
     hcl::Expr,
+    module::has_unit_file,
     path,
     powers::PowerKind,
 };
@@ -43,7 +44,7 @@ impl Inspector<'_, '_, '_> {
         let mut trace = self.trace_of(code, site);
         // A unit from elsewhere may run anything, with its `values` and the files that it includes as arguments.
         let tree = self.evaluator.tree;
-        if !UNIT_FILES.iter().any(|name| tree.get(&path::child(&self.layer.dir, name)).is_some()) {
+        if !has_unit_file(tree, &self.layer.dir) {
             trace.write(&self.layer.inputs.digest());
             trace.files.extend(self.layer.inputs.paths().map(Arc::from));
         }

@@ -9,12 +9,10 @@ use crate::layers::{
     Tool,
     eval::{ScopeKind, Value},
     hcl::{Block, Expr},
-    module::is_local_source,
+    module::{is_local_source, is_test_file},
     path,
     powers::PowerKind,
 };
-
-const ENDINGS: [&str; 4] = [".tftest.hcl", ".tftest.json", ".tofutest.hcl", ".tofutest.json"];
 
 impl Inspector<'_, '_, '_> {
     /// Records the tests of a scope's module, and returns the scopes of the helper modules that they run.
@@ -32,7 +30,7 @@ impl Inspector<'_, '_, '_> {
         let folders = folders.into_iter();
         let folders = folders.flat_map(|folder| dirs.iter().map(move |dir| path::child(dir, folder)));
         let files = folders.filter_map(|folder| tree.resolve(&folder).target).flat_map(|folder| tree.children(&folder));
-        let tests: Vec<_> = files.filter(|file| ENDINGS.iter().any(|ending| file.ends_with(ending))).collect();
+        let tests: Vec<_> = files.filter(|file| is_test_file(file)).collect();
         tests.into_iter().flat_map(|file| self.inspect_test(&file.into(), scope)).collect()
     }
 

@@ -7,10 +7,10 @@ use super::{Files, Inspector, blocks_of, entries_of, site::Site, trace::Trace};
 use crate::{
     common::ids::Digest,
     layers::{
-        eval::{Position, ScopeKind, UNIT_FILES, UnitSource, Value, WILDCARD},
+        eval::{Position, ScopeKind, UnitSource, Value, WILDCARD},
         evidence::is_plain_value,
         hcl::{Attribute, Block, Expr, Source, TOP},
-        module::{Module, code_file, format_of, is_automatic_var_file},
+        module::{Module, UNIT_FILES, code_file, format_of, is_automatic_var_file},
         path,
         powers::PowerKind,
     },

@@ -19,7 +19,7 @@ pub use variants::{Told, told};
 use super::yaml;
 use crate::{
     common::ids::Digest,
-    layers::{MAX_FILE_BYTES, Tree, eval::UNIT_FILES, glob::Glob, module, path, roots::DOWNLOADED},
+    layers::{MAX_FILE_BYTES, Tree, glob::Glob, module, path, roots::DOWNLOADED},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -173,8 +173,7 @@ impl<'a> Folders<'a> {
     const MAX_STEPS: usize = 20_000_000;
 
     fn new(tree: &'a Tree) -> Self {
-        let is_code = |name: &str| module::code_file(name).is_some() || UNIT_FILES.contains(&name);
-        let files = tree.iter().map(|(file, _)| &**file).filter(|file| is_code(path::name(file)));
+        let files = tree.iter().map(|(file, _)| &**file).filter(|file| module::is_code_or_unit_file(path::name(file)));
         let is_downloaded = |dir: &&str| path::segments(dir).any(|name| DOWNLOADED.contains(&name));
         Self { tree, with_code: files.map(path::parent).filter(|dir| !is_downloaded(dir)).collect(), steps: 0 }
     }

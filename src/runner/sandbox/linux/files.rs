@@ -33,12 +33,7 @@ pub fn try_landlock() -> Result<(), String> {
 
 /// What this kernel's Landlock cannot keep runs from doing, with the fix. None if it confines them.
 pub fn shortfall() -> Option<&'static str> {
-    if !guards(AccessFs::Truncate) {
-        Some(
-            "This kernel's Landlock keeps runs from reading this user's files, but not from emptying them, the \
-             encryption key included, nor from sending signals to its processes. Use Linux 6.12 or later.",
-        )
-    } else if strict().scope(Scope::Signal).is_err() {
+    if strict().scope(Scope::Signal).is_err() {
         Some(
             "This kernel's Landlock confines the files that runs open, but lets them send signals to this user's other \
              processes. Use Linux 6.12 or later.",
@@ -46,6 +41,10 @@ pub fn shortfall() -> Option<&'static str> {
     } else {
         None
     }
+}
+
+pub fn guards_truncation() -> bool {
+    guards(AccessFs::Truncate)
 }
 
 /// Whether a run can connect only to the Unix sockets in folders that it may write to.

@@ -98,7 +98,31 @@ const OF_PLANS: &[Rule] = &[
     Rule(libc::SYS_semget, &[], Fail(Errno::ENOSYS)),
 ];
 
-pub fn program(network: &network::Rules, kind: RunKind) -> io::Result<Vec<sock_filter>> {
+const TRUNCATION_BITS: i32 = libc::O_ACCMODE | libc::O_TRUNC;
+const READ_AND_TRUNCATE: i32 = libc::O_RDONLY | libc::O_TRUNC;
+
+/// The ways to empty a file without opening it for writing, which Landlock guards only since Linux 6.2. With both bits of
+/// `O_ACCMODE`, a file is opened for neither reading nor writing.
+const TRUNCATING: &[Rule] = &[
+    Rule(libc::SYS_truncate, &[], Fail(Errno::EACCES)),
+    Rule(libc::SYS_openat, &[Masked(2, TRUNCATION_BITS, READ_AND_TRUNCATE)], Fail(Errno::EACCES)),
+    Rule(libc::SYS_openat, &[Masked(2, TRUNCATION_BITS, TRUNCATION_BITS)], Fail(Errno::EACCES)),
+    #[cfg(target_arch = "x86_64")]
+    Rule(libc::SYS_open, &[Masked(1, TRUNCATION_BITS, READ_AND_TRUNCATE)], Fail(Errno::EACCES)),
+    #[cfg(target_arch = "x86_64")]
+    Rule(libc::SYS_open, &[Masked(1, TRUNCATION_BITS, TRUNCATION_BITS)], Fail(Errno::EACCES)),
+    // Its flags are in memory. Libraries fall back on `openat`.
+    Rule(libc::SYS_openat2, &[], Fail(Errno::ENOSYS)),
+];
+
+/// Whether the filter has to keep a command from emptying files.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Truncation {
+    Passed,
+    Refused,
+}
+
+pub fn program(network: &network::Rules, kind: RunKind, truncation: Truncation) -> io::Result<Vec<sock_filter>> {
     let architecture = ARCHITECTURE.ok_or_else(|| io::Error::other("Terrace has no filter for this processor"))?;
     // A 64-bit process can also make the calls of 32-bit programs, which have other numbers.
     let mut program = vec![
@@ -110,7 +134,8 @@ pub fn program(network: &network::Rules, kind: RunKind) -> io::Result<Vec<sock_f
     ];
     let sending = if network.restricts_hosts() { SENDING } else { &[] };
     let of_plans = if matches!(kind, RunKind::Plan { .. }) { OF_PLANS } else { &[] };
-    program.extend([ALWAYS, sending, of_plans].into_iter().flatten().flat_map(Rule::instructions));
+    let truncating = if truncation == Truncation::Refused { TRUNCATING } else { &[] };
+    program.extend([ALWAYS, sending, of_plans, truncating].into_iter().flatten().flat_map(Rule::instructions));
     program.push(statement(libc::BPF_RET, libc::SECCOMP_RET_ALLOW));
     Ok(program)
 }
@@ -160,4 +185,35 @@ fn jump(comparison: u32, value: u32, skip_if_true: u8, skip_if_false: u8) -> soc
 
 fn statement(code: u32, operand: u32) -> sock_filter {
     sock_filter { code: code as u16, jt: 0, jf: 0, k: operand }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, thread};
+
+    use nix::{
+        fcntl::{OFlag, open},
+        sys::{prctl, stat::Mode},
+        unistd::truncate,
+    };
+
+    use super::{super::sys, *};
+
+    #[test]
+    fn a_file_can_be_emptied_only_by_opening_it_for_writing() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "a key").unwrap();
+        let under_filter = move || {
+            let program = program(&network::Rules::default(), RunKind::ChangesState, Truncation::Refused).unwrap();
+            prctl::set_no_new_privs().unwrap();
+            let _listener = sys::install_filter(&program, 0).unwrap();
+            let empty = |access| open(file.path(), access | OFlag::O_TRUNC, Mode::empty()).map(drop);
+
+            let refused = [truncate(file.path(), 0), empty(OFlag::O_RDONLY), empty(OFlag::O_ACCMODE)];
+            assert_eq!(refused, [Err(Errno::EACCES); 3]);
+            assert_eq!(fs::read_to_string(&file).unwrap(), "a key");
+            assert_eq!(empty(OFlag::O_WRONLY), Ok(()));
+        };
+        thread::spawn(under_filter).join().unwrap();
+    }
 }

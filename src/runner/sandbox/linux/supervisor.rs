@@ -22,7 +22,12 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{broker::Broker, files, filter, sys};
+use super::{
+    broker::Broker,
+    files,
+    filter::{self, Truncation},
+    sys,
+};
 use crate::runner::{
     lock, network, process_tree,
     sandbox::order::{self, Order, Report, RunKind},
@@ -73,7 +78,9 @@ fn start(order: Order, from_worker: BufReader<UnixStream>, reporter: &Reporter) 
 
     thread::Builder::new().spawn(move || kill_all_when_told(from_worker, kind))?;
     if let Some(rules) = network {
-        filter_calls(rules, kind, reporter.clone())?;
+        let truncation =
+            if ruleset.is_some() && !files::guards_truncation() { Truncation::Refused } else { Truncation::Passed };
+        filter_calls(rules, kind, truncation, reporter.clone())?;
     }
     let mut command = launch.command();
     // The same ruleset once more puts the command a level below this process, which it then cannot trace or signal.
@@ -86,8 +93,8 @@ fn start(order: Order, from_worker: BufReader<UnixStream>, reporter: &Reporter) 
 }
 
 /// Puts the calling thread under the filter, after starting the broker's thread outside it.
-fn filter_calls(rules: network::Rules, kind: RunKind, reporter: Reporter) -> io::Result<()> {
-    let program = filter::program(&rules, kind)?;
+fn filter_calls(rules: network::Rules, kind: RunKind, truncation: Truncation, reporter: Reporter) -> io::Result<()> {
+    let program = filter::program(&rules, kind, truncation)?;
     let (hand_over, listener) = mpsc::channel();
     thread::Builder::new().spawn(move || {
         let broker = Broker::new(rules, kind, reporter);

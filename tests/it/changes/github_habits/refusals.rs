@@ -11,10 +11,10 @@ fn a_denial_is_taken_and_stands_until_github_says_that_its_giver_cannot_write() 
     world.github.fail(ERINS_PERMISSION, usize::MAX, Fault::Refuse(404));
 
     ERIN.reviews(&pull, Verdict::ChangesRequested);
-    pull.wait_showing(APP, "blocked", "review from");
+    pull.wait_showing(APP, "blocked", "asked for changes");
     ERIN.says(&pull, "deny").reply();
     BOB.says(&pull, "approve");
-    pull.wait_showing(APP, "blocked", "denial from");
+    pull.wait_showing(APP, "blocked", "`deny` from");
     assert_live(&world, APP, "v1", 0);
 
     pull.repo.grant(ERIN, Role::Read);
