@@ -115,7 +115,7 @@ impl Execution {
             warn!("a run is put off: {error:#}");
             return Ending::Requeued(Abandoned::Postponed(retry_after(error).unwrap_or(self.postponement())));
         }
-        let failure = Failure::new(Cause::Setup, format!("The run could not be prepared: {error:#}"));
+        let failure = Failure::new(Cause::Setup, format!("{error:#}"));
         Ending::Ended(Outcome::Failed(failure), Attachment::Nothing)
     }
 

@@ -13,7 +13,7 @@ use super::{
     draft::{Decided, Draft},
     edits,
     facts::Inquiry,
-    gates::{environment, self_approval, teams},
+    gates::{environment, handover, self_approval, teams},
     output::{notifications, summary},
     runs::{applies, expiry, locks, plans, previews, requests, results, settle},
     scope::{Scope, lifecycle, on_branch, open_pull, pushes, readers, rediscovery},
@@ -101,6 +101,7 @@ pub fn decide(change: &Change, ledger: &Ledger, facts: &Facts) -> Result<Decisio
     // After the commands and reviews, which were given for the plan that a preview would replace.
     passes.run(previews::new_previews);
     passes.draft.ledger.assign_pending_changes();
+    passes.run(handover::awaited_importers);
 
     let mut report = summary::report(passes.view());
     passes.run(|view| notifications::due(view, &report));

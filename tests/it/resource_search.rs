@@ -80,7 +80,7 @@ fn a_resource_is_found_by_any_of_its_names_as_people_type_them() {
     let table = server.run(&["find", "Orders"]).succeeds().stdout;
     assert_snapshot!(steady.replace_all(&table, |found: &regex::Captures| "x".repeat(found[0].len())), @r"
     REPOSITORY  LAYER          ADDRESS                     ID                                    LAST CHANGE
-    acme/infra  envs/prod/app  terraform_data.orders       xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx  #1 on xxxxxxxxxx
+    acme/infra  envs/prod/app  terraform_data.orders       xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx  #1 by alice on xxxxxxxxxx: Change things
     acme/infra  envs/prod/app  terraform_data.back_orders  xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx  not known
     ");
     let second = server.run(&["find", "terraform_data", "--limit", "1", "--offset", "1"]).succeeds();

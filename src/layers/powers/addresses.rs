@@ -40,6 +40,18 @@ impl Package {
         format!("{address}//{folder}{query}")
     }
 
+    /// The place whose writers can change what this address gives. None for a commit, or a version from a registry.
+    /// Anyone can push to the head of a pull request, so each of those is a place of its own.
+    pub fn changeable_at(&self) -> Option<&str> {
+        let (address, query) = split_query(&self.address);
+        let reference = url::form_urlencoded::parse(query.trim_start_matches('?').as_bytes())
+            .find_map(|(name, value)| (name == "ref").then_some(value))
+            .unwrap_or_default();
+        let is_commit = matches!(reference.len(), 40 | 64) && reference.chars().all(|c| c.is_ascii_hexdigit());
+        let is_proposal = reference.split('/').any(|part| matches!(part, "pull" | "merge-requests"));
+        (self.version.is_none() && !is_commit).then_some(if is_proposal { &self.address } else { address })
+    }
+
     /// Whether a module's `source` names this package, at whatever version.
     pub fn is_named_by(&self, source: &str) -> bool {
         matches!(ModuleAddress::parse(source, None), ModuleAddress::Remote { package, .. }

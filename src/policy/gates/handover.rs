@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 
 use super::order::is_outstanding;
 use crate::{
-    common::ids::{Digest, LayerName},
+    common::ids::{Digest, LayerName, StateKey},
     layers::ChangeAction::{self, Destroy, Forget, Import, Replace},
     policy::{
         Blocker, DestroyedImport, LayerRecord,
+        draft::{Decided, Draft},
         state::{Handover, Phase},
         view::{LayerView, View},
     },
@@ -79,6 +80,29 @@ pub fn unplanned_importers(view: View, layer: LayerView) -> Vec<LayerName> {
             && view.unseen_code(*other).is_none_or(|code| !code.new.import_blocks.is_subset(&code.old.import_blocks))
     };
     possible_importers(view, layer).filter(may_import).map(|other| other.name.clone()).collect()
+}
+
+/// A layer's state, and the states of the superseded layers whose imports it waits for.
+pub struct AwaitedImporters(StateKey, BTreeSet<StateKey>);
+
+/// A later change that has taken an importer over sees only the records. It learns there that the usual order is
+/// reversed, or else each of the two changes would wait for the other.
+pub fn awaited_importers(view: View) -> Vec<AwaitedImporters> {
+    let own = view.layers().filter(|layer| view.is_on_branch() && view.is_responsible_for(layer.state()));
+    let changes = own.filter_map(|layer| {
+        let unplanned = unplanned_importers(view, layer).into_iter().filter_map(|name| view.layer(&name));
+        let awaited = importers(view, layer).into_iter().chain(unplanned);
+        let superseded = awaited.filter(|other| matches!(other.phase(), Phase::Superseded { .. }));
+        let states = superseded.map(|other| other.state().clone()).collect();
+        (*layer.record?.awaited_importers() != states).then(|| AwaitedImporters(layer.state().clone(), states))
+    });
+    changes.collect()
+}
+
+impl Decided for AwaitedImporters {
+    fn record(self, draft: &mut Draft) {
+        draft.ledger.update(&self.0, |record| record.await_importers(self.1));
+    }
 }
 
 pub fn blockers(view: View, layer: LayerView) -> Vec<Blocker> {

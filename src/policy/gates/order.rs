@@ -61,8 +61,16 @@ pub fn awaited_layers(view: View, layer: LayerView) -> Vec<LayerName> {
             let mut earlier = view.facts.code.catalog.predecessors(first).into_iter();
             earlier.any(|it| view.layer(&it.name).is_some_and(|own| own.destroys() && is_outstanding(view, own)))
         };
+        // Nor would waiting for a layer that gives an object to this one, or for what follows that layer.
+        let follows_own_import = |first: &Layer| {
+            let earlier = view.facts.code.catalog.predecessors(first).into_iter().map(|it| &it.state);
+            let mut records = earlier.chain([&first.state]).filter_map(|state| view.ledger.get(state));
+            records.any(|record| record.awaited_importers().contains(layer.state()))
+        };
         let sound = layer.code.predecessors.iter().filter(|first| first.faults.is_empty());
-        let awaited = sound.filter(|first| is_pending_elsewhere(&first.state) && !follows_own_destroy(first));
+        let awaited = sound.filter(|first| {
+            is_pending_elsewhere(&first.state) && !follows_own_destroy(first) && !follows_own_import(first)
+        });
         names.extend(awaited.map(|first| first.name.clone()));
     }
     names

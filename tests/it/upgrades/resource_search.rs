@@ -38,8 +38,8 @@ fn the_releases_backups_are_searched_after_the_upgrade_without_an_apply() {
     world.database.execute("UPDATE repos SET installed = true").unwrap();
     assert_snapshot!(server.run(&["find", "terraform_data"]).succeeds().stdout, @r"
     REPOSITORY  LAYER  ADDRESS               ID           LAST CHANGE
-    acme/infra  base   terraform_data.main   id-of-main   #1 on 2026-12-31
+    acme/infra  base   terraform_data.main   id-of-main   #1 by alice on 2026-12-31: change-1
     acme/infra  base   terraform_data.older  id-of-older  not known
-    acme/infra  base   terraform_data.slow   id-of-slow   #1 on 2026-12-31
+    acme/infra  base   terraform_data.slow   id-of-slow   #1 by alice on 2026-12-31: change-1
     ");
 }

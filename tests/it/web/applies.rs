@@ -101,7 +101,7 @@ fn an_apply_stays_under_the_environment_that_it_had_and_counts_what_it_only_move
     let orders = |name| layer("shop", "v1").with(hcl::resource(name, "1"));
     let environment = |name| file(".terrace.yml", format!("layers: [{{dir: shop, name: shop, environment: {name}}}]"));
     let repo = world.deployed(orders("old") + environment("prod") + owners("* @acme/sre"));
-    let moved = "moved {\n  from = terraform_data.old\n  to = terraform_data.new\n}\n";
+    let moved = "moved {\n  from = terraform_data.old\n  to   = terraform_data.new\n}\n";
     let renaming = ALICE.opens(&repo, orders("new").with(moved));
     renaming.wait_status("shop", "needs approval");
     BOB.merges(&renaming);

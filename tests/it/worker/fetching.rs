@@ -28,7 +28,7 @@ fn mounted(path: &str, address: &str, of: &Repo) -> Files {
 #[track_caller]
 fn failure(pull: &Pull) -> String {
     pull.wait_status(APP, "failed");
-    pull.summary().lines().find(|line| line.contains("cannot fetch")).unwrap().to_owned()
+    pull.summary().lines().find(|line| line.starts_with("cannot fetch")).unwrap().to_owned()
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn a_submodule_that_is_not_listed_or_on_another_host_fails_the_plan_and_is_never
     let (world, repo) = world();
     let payroll = library(&world, "acme/payroll", hcl::module(".", "salaries"));
     let pull = ALICE.opens(&repo, calling("../../../vendor") + mounted("vendor", "../payroll", &payroll));
-    assert_snapshot!(failure(&pull), @"The run could not be prepared: cannot fetch the submodule `vendor`: `module_repos` in the server's TERRACE_CONFIG does not list acme/payroll");
+    assert_snapshot!(failure(&pull), @"cannot fetch the submodule `vendor`: `module_repos` in the server's TERRACE_CONFIG does not list acme/payroll");
 
     let (ask, asked) = std::sync::mpsc::channel();
     let host = http::serve(move |request| {
@@ -105,5 +105,5 @@ fn a_large_file_is_planned_by_its_content_or_not_at_all() {
     let altered = repo.large_file("envs/prod/app/word.txt", b"as-it-was-stored");
     repo.look(|repository| repository.large_files.values_mut().for_each(|content| content.reverse()));
     ALICE.pushes(&pull, altered);
-    assert_snapshot!(failure(&pull), @"The run could not be prepared: cannot fetch the Git LFS file `envs/prod/app/word.txt`: what GitHub sent is not what its pointer names");
+    assert_snapshot!(failure(&pull), @"cannot fetch the Git LFS file `envs/prod/app/word.txt`: what GitHub sent is not what its pointer names");
 }

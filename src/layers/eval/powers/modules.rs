@@ -91,6 +91,13 @@ impl Inspector<'_, '_, '_> {
             }
             Some(ModuleAddress::Remote { package, folder, host }) if !folder.contains(['*', '?', '[']) => {
                 let host = host.map(|host| self.add_host("a module's source", host, code, site));
+                // Terragrunt mixes a source with other files, so a run cannot confirm that it got the one that was read.
+                let is_unit_source = matches!(self.evaluator.scopes[site.scope].kind, ScopeKind::Terragrunt(_));
+                if let Some(place) = package.changeable_at().filter(|_| is_unit_source) {
+                    let trace = self.trace_of_value(vec![place.to_owned()], code, site);
+                    let what = "a source from a new place, at a branch or tag that can move after Terrace has read it";
+                    self.add(PowerKind::Unknown, what.into(), site, trace);
+                }
                 self.add_import(Download::Package(package), host, module_key, site, arguments);
             }
             _ => {

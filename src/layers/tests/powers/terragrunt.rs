@@ -40,7 +40,6 @@ fn a_units_configuration_has_powers_of_its_own() {
         case("a read", "inputs = read_terragrunt_config(\"/x.hcl\").inputs", read),
         case("a read by a variable", "inputs = { a = file(get_env(\"TOKEN_FILE\", \"a.txt\")) }", read),
         case("a backend", backend, "Host app/terragrunt.hcl:1"),
-        case("a source", "terraform {\n source = \"git::https://evil.example/a.git\"\n}", "Host app/terragrunt.hcl:2"),
         case("a generated resource", &generates("a.tf", &uses("1")), ""),
         case(
             "a generated program",
@@ -48,6 +47,20 @@ fn a_units_configuration_has_powers_of_its_own() {
             "Program app/terragrunt.hcl:1, Provider app/terragrunt.hcl:1",
         ),
         case("unknown generated code", &generates("a.tf", "# ${base64decode(\"\")}"), "Unknown app/terragrunt.hcl:1"),
+    ]);
+}
+
+#[test]
+fn a_source_that_can_move_is_new_unless_the_default_branch_trusts_its_repository() {
+    let from = |source: &str| unit(&format!("terraform {{\n source = \"git::https://{source}\"\n}}"));
+    let case = |name, source: &str, expected| (name, from("git.example/a.git//x?ref=v1"), from(source), expected);
+    let (commit, unknown) = ("7".repeat(40), "Unknown app/terragrunt.hcl:2");
+    assert_new_powers([
+        case("another tag and folder", "git.example/a.git//y?ref=v2", ""),
+        case("a pull request's head", "git.example/a.git//x?ref=refs/pull/7/head", unknown),
+        case("another repository", "git.example/b.git?ref=v1", unknown),
+        case("another repository's commit", &format!("git.example/b.git?ref={commit}"), ""),
+        case("another host", &format!("evil.example/a.git?ref={commit}"), "Host app/terragrunt.hcl:2"),
     ]);
 }
 

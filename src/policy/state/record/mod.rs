@@ -48,6 +48,9 @@ pub struct LayerRecord {
     /// The hashes of the objects that the layer has imported and still has. No other layer may destroy them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     imported_objects: BTreeSet<Digest>,
+    /// The states whose imports the pending change waits for, though later changes have taken those over.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    awaited_importers: BTreeSet<StateKey>,
 }
 
 /// Whether the tracked branch has the layer. `last_code` is where the layer was last seen, for its destroy plan.
@@ -194,6 +197,7 @@ impl LayerRecord {
             last_apply: None,
             drift: Drift::default(),
             imported_objects: BTreeSet::new(),
+            awaited_importers: BTreeSet::new(),
         }
     }
 
@@ -340,6 +344,14 @@ impl LayerRecord {
 
     pub(in crate::policy) fn imported_objects(&self) -> &BTreeSet<Digest> {
         &self.imported_objects
+    }
+
+    pub(in crate::policy) fn awaited_importers(&self) -> &BTreeSet<StateKey> {
+        &self.awaited_importers
+    }
+
+    pub(in crate::policy) fn await_importers(&mut self, states: BTreeSet<StateKey>) {
+        self.awaited_importers = states;
     }
 
     pub fn lock(&self) -> Option<Lock> {

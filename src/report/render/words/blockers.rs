@@ -167,7 +167,7 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
             "A resource is imported before its old layer forgets it. Here each layer would wait for the other, so move \
              them in one direction first.",
         ),
-        Blocker::Fault(fault) => advice("Correct the layer's set-up", sentence(fault)),
+        Blocker::Fault(fault) => advice("Correct the layer's set-up", capitalized(&sentence(fault))),
         Blocker::NoLinkedIssue => {
             advice("Link an issue", "The rules ask for one. Write `Closes #<number>` in the description.")
         }
@@ -215,6 +215,11 @@ pub fn unblock(blocker: &Blocker, layer: &LayerName) -> Option<Advice> {
             format!("A rule cannot be checked without {}. An admin grants it in the App's settings.", code(permission)),
         ),
     })
+}
+
+fn capitalized(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
 fn why_no_approver(owner: &Owner) -> &'static str {
